@@ -1,0 +1,11 @@
+#ifndef CLI_COMPLAIN_H
+#define CLI_COMPLAIN_H
+
+#include <err.h>
+#include <stdbool.h>
+
+/* Both print "refit: " and a message, and evaluate to false. The second adds errno's text. */
+#define complain(...) (warnx(__VA_ARGS__), false)
+#define complain_errno(...) (warn(__VA_ARGS__), false)
+
+#endif

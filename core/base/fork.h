@@ -1,0 +1,26 @@
+/* Living with fork(). Trainers fork data loaders, and a child that kept our sockets open would
+ * hide its parent's death, so registered descriptors are closed in every child. */
+#ifndef RF_FORK_H
+#define RF_FORK_H
+
+#include <stdint.h>
+
+/* Holds off fork(), and guards process-wide state so that a child never inherits it half-changed.
+ * Not recursive. */
+void rf_process_lock(void);
+void rf_process_unlock(void);
+
+/* Changes in both parent and child at each fork. */
+uint64_t rf_fork_count(void);
+
+/* Non-blocking Unix sockets that no child inherits. They return -1 with errno set on failure. */
+int rf_private_socket(int type);
+int rf_private_accept(int listener);
+
+/* Stops tracking a descriptor that something else is about to close. */
+void rf_private_release(int fd);
+
+/* Closes `*fd` unless it is -1, and sets it to -1. Keeps errno. */
+void rf_private_close(int *fd);
+
+#endif

@@ -1,0 +1,20 @@
+/* The clock, random ids, and threads that stay out of the host process's way. */
+#ifndef RF_SYSTEM_H
+#define RF_SYSTEM_H
+
+#include <pthread.h>
+#include <stdint.h>
+
+/* Monotonic seconds. */
+double rf_now(void);
+
+/* A random id from 1 to 2^62, so that counting up from it never reaches 0 or overflows. */
+uint64_t rf_random_id(void);
+
+/* The cores that this thread may run on. */
+int rf_core_count(void);
+
+/* Starts a thread with every signal blocked. Returns 0 or an errno value. */
+int rf_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+
+#endif

@@ -1,0 +1,34 @@
+/* The host's inner loops. kernel.c is compiled once for each instruction set. */
+#ifndef RF_KERNEL_H
+#define RF_KERNEL_H
+
+#include <refit/types.h>
+
+/* Rows of elements at any alignment. `pitch` is the bytes from one row to the next, and `step`
+ * from one element to the next. */
+typedef struct rf_plane {
+    char *data;
+    int64_t pitch, step;
+    refit_dtype dtype;
+} rf_plane;
+
+typedef struct rf_block {
+    rf_plane to, from;
+    int64_t rows, columns;
+    bool stream; /* write past the cache; the caller must then call rf_stream_fence */
+} rf_block;
+
+typedef void rf_kernel(const rf_block *block);
+
+rf_kernel rf_kernel_portable;
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+
+rf_kernel rf_kernel_avx2, rf_kernel_avx512;
+#define rf_stream_fence() _mm_sfence()
+#else
+#define rf_stream_fence() ((void)0)
+#endif
+
+#endif

@@ -1,0 +1,32 @@
+/* A lifeline is the Unix socket that runs beside each ZeroMQ connection. It does the two things
+ * that ZeroMQ cannot: it carries descriptors, and it hangs up as soon as the peer dies. */
+#ifndef RF_LIFELINE_H
+#define RF_LIFELINE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum rf_packet_kind {
+    RF_PACKET_HELLO = 1, /* value: the dialler's routing id */
+    RF_PACKET_WANT,      /* value: a region's id */
+    RF_PACKET_GRANT,     /* value: that id; with its descriptor, unless the region is gone */
+    RF_PACKET_GOODBYE    /* value: how many messages were sent before closing */
+} rf_packet_kind;
+
+typedef struct rf_packet {
+    uint64_t kind, value;
+} rf_packet;
+
+/* `handle` is a descriptor to pass, or -1. Never blocks, and never raises SIGPIPE. */
+bool rf_lifeline_send(int lifeline, rf_packet packet, int handle);
+
+typedef enum rf_lifeline_event {
+    RF_LIFELINE_QUIET,
+    RF_LIFELINE_PACKET,
+    RF_LIFELINE_HUNG_UP
+} rf_lifeline_event;
+
+/* With a packet, `*handle` is a descriptor that the caller now owns, or -1. */
+rf_lifeline_event rf_lifeline_receive(int lifeline, rf_packet *packet, int *handle);
+
+#endif

@@ -1,0 +1,67 @@
+/* A link to one peer: ZeroMQ for messages, and a lifeline. Nothing here blocks. */
+#ifndef RF_LINK_H
+#define RF_LINK_H
+
+#include "link/endpoint.h"
+#include "link/lifeline.h"
+#include "link/poller.h"
+#include "wire/protocol.h"
+
+#include <zmq.h>
+
+typedef struct rf_link {
+    void *socket;  /* its own DEALER, or its hub's ROUTER; NULL in a link that is not open */
+    bool accepted; /* by a hub */
+    uint64_t id;   /* the dialler's routing id; 0 until its hello has come */
+    int lifeline;  /* -1 once it has hung up */
+    double hung_up_at;
+    bool said_goodbye;
+    uint64_t sent, received, promised; /* messages; a goodbye says how many to expect */
+    uint64_t wanted;                   /* a region that the peer has asked for, or 0 */
+    uint64_t granted;                  /* a region that the peer has answered for, or 0 */
+    int granted_handle;
+} rf_link;
+
+typedef struct rf_message {
+    zmq_msg_t frame;
+    rf_message_type type; /* RF_MSG_END if the header is malformed */
+    uint64_t ticket;
+    rf_reader body;
+} rf_message;
+
+/* Makes a ZeroMQ socket with our limits. NULL, with errno set, on failure. */
+void *rf_socket_create(void *context, int type);
+
+/* Takes the socket's next frame, if there is one. The caller closes it. */
+bool rf_socket_receive(void *socket, rf_message *message);
+void rf_message_close(rf_message *message);
+
+/* Dials a sender rank. If nobody listens there yet, it succeeds and leaves the link closed. */
+refit_status rf_link_dial(rf_link *link, void *context, const rf_endpoint *endpoint, int rank,
+                          refit_error *error);
+
+/* Says goodbye. Accepts a link that is not open. */
+void rf_link_close(rf_link *link);
+
+static inline bool rf_link_is_open(const rf_link *link)
+{
+    return link->socket != NULL;
+}
+
+/* Queues the message and frees it. What is sent to a dead peer is lost without an error. */
+refit_status rf_link_send(rf_link *link, rf_writer message, refit_error *error);
+
+/* For a dialled link; a hub receives for its own. */
+bool rf_link_receive(rf_link *link, rf_message *message);
+
+void rf_link_watch(const rf_link *link, rf_poller *poller);
+void rf_link_read_lifeline(rf_link *link);
+
+/* The peer has closed or died. Its last messages may still be on their way. */
+bool rf_link_hung_up(const rf_link *link);
+/* It has hung up, and nothing more will come. */
+bool rf_link_gone(const rf_link *link);
+/* "closed" or "died". */
+const char *rf_link_fate(const rf_link *link);
+
+#endif

@@ -1,0 +1,27 @@
+/* Waiting on ZeroMQ sockets and descriptors together. Unlike zmq_poll, the wait itself touches no
+ * socket, so it can run while another thread holds them. All zeros is an empty poller. */
+#ifndef RF_POLLER_H
+#define RF_POLLER_H
+
+#include "base/array.h"
+
+#include <poll.h>
+
+typedef struct rf_poller {
+    RF_ARRAY(struct pollfd) fds;
+    bool ready;      /* a socket has a message already */
+    bool incomplete; /* there was no memory to add something, so it must not sleep long */
+    bool stirred;    /* the last wait found a descriptor, other than ZeroMQ's, readable */
+    bool signalled;  /* the last wait was cut short by a signal */
+} rf_poller;
+
+/* A negative `fd` is ignored. */
+void rf_poller_add_fd(rf_poller *poller, int fd);
+
+/* Using the socket between this and the wait may lose a wake-up. */
+void rf_poller_add_socket(rf_poller *poller, void *socket);
+
+/* Waits, for ever if `seconds` is negative, and empties the poller. */
+void rf_poller_wait(rf_poller *poller, double seconds);
+
+#endif

@@ -1,0 +1,64 @@
+/* What a sender rank and a receiver rank have in common: their options, pieces and executor, the
+ * deadline of the update in hand, and the report on the last one. */
+#ifndef RF_NODE_H
+#define RF_NODE_H
+
+#include "layout/holdings.h"
+#include "link/link.h"
+#include "memory/memory.h"
+
+#define RF_STALL_BYTES 600
+
+typedef struct rf_node {
+    rf_endpoint endpoint;
+    int rank, world_size;
+    double timeout;
+    refit_hooks hooks;
+    pid_t process;
+
+    rf_holdings holdings;
+    const rf_memory *memory;
+    rf_executor *executor;
+    void *zmq;
+    rf_poller poller;
+
+    double started_at, progressed_at;
+    double asked_at;            /* when the `interrupted` hook last ran */
+    double pulsed_at;           /* when sender rank 0 last sent a pulse, or 0 */
+    char stall[RF_STALL_BYTES]; /* what that pulse said the update is waiting for */
+
+    rf_tally tally;
+    refit_report report;
+} rf_node;
+
+/* Close it even after a failure. */
+refit_status rf_node_open(rf_node *node, const refit_options *options, bool receives,
+                          refit_error *error);
+/* Every link and hub must be closed first. */
+void rf_node_close(rf_node *node);
+
+/* True in a forked child, which has none of the threads or sockets. */
+bool rf_node_is_inherited(const rf_node *node);
+refit_status rf_node_check_process(const rf_node *node, refit_error *error);
+
+void rf_node_start_update(rf_node *node);
+void rf_node_progress(rf_node *node);
+bool rf_node_expired(const rf_node *node);
+
+/* How often an update in progress must wake, to pulse and to check its deadline. */
+double rf_node_tick(const rf_node *node);
+
+/* Waits on the poller, for ever if `seconds` is negative. Fails only if interrupted. */
+refit_status rf_node_wait(rf_node *node, double seconds, refit_error *error);
+
+/* Sender rank 0's pulse tells the others how long nothing has moved, and who is holding it up. */
+rf_writer rf_node_make_pulse(const rf_node *node, uint64_t ticket);
+void rf_node_take_pulse(rf_node *node, rf_reader *body);
+
+/* Fails if the update has expired, blaming what the last pulse blamed, or else its absence. */
+refit_status rf_node_check_deadline(const rf_node *node, const char *doing, refit_error *error);
+
+/* Completes the report from the tally. */
+const refit_report *rf_node_report(rf_node *node, int64_t version, uint64_t staging_bytes);
+
+#endif

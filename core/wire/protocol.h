@@ -1,0 +1,86 @@
+/* The messages, and the codecs for those that both sides read or write. docs/protocol.md gives
+ * each one's fields. */
+#ifndef RF_PROTOCOL_H
+#define RF_PROTOCOL_H
+
+#include "plan/claims.h"
+#include "wire/wire.h"
+
+#define RF_PROTOCOL_VERSION 1
+#define RF_MAX_MESSAGE_BYTES (INT64_C(1) << 30)
+#define RF_RING_SLOTS 2
+
+typedef enum rf_message_type {
+    /* These three keep their numbers and first fields in every version, to explain a skew. */
+    RF_MSG_FAILED = 1,
+    RF_MSG_JOIN,
+    RF_MSG_ENLIST,
+    /* Between sender rank 0 and everyone else. */
+    RF_MSG_PULSE,
+    /* Between sender rank 0 and the other sender ranks. */
+    RF_MSG_READY,
+    RF_MSG_CHECK,
+    RF_MSG_CHECKED,
+    RF_MSG_DONE,
+    /* Between sender rank 0 and a receiver. */
+    RF_MSG_OFFER,
+    RF_MSG_ACCEPT,
+    RF_MSG_GO,
+    RF_MSG_WRITTEN,
+    RF_MSG_COMMIT,
+    RF_MSG_COMMITTED,
+    /* Between a receiver and any sender rank. */
+    RF_MSG_DESCRIBE,
+    RF_MSG_LAYOUT,
+    RF_MSG_CLAIM,
+    RF_MSG_CLAIMED,
+    RF_MSG_DIGEST,
+    RF_MSG_DIGESTS,
+    RF_MSG_FETCH,
+    RF_MSG_BUCKET,
+    RF_MSG_FREE,
+    RF_MSG_END
+} rf_message_type;
+
+/* Starts a message. `ticket` names the push call that it belongs to. */
+rf_writer rf_message_start(rf_message_type type, uint64_t ticket);
+
+refit_status rf_fail_malformed(refit_error *error, const char *what);
+
+/* `lasting` asks a receiver that is not in pull to keep the failure for its next pull. */
+rf_writer rf_failure_message(uint64_t ticket, refit_status status, bool lasting, const char *text);
+/* Returns the status that the failure has on this side. `lasting` may be NULL. */
+refit_status rf_get_failure(rf_reader *reader, bool *lasting, refit_error *error);
+
+void rf_put_region(rf_writer *writer, rf_region_name region);
+rf_region_name rf_get_region(rf_reader *reader);
+
+void rf_put_skip(rf_writer *writer, const rf_skip *skip);
+refit_status rf_get_skip(rf_reader *reader, rf_skip *skip, refit_error *error);
+
+/* A layout as peers see it: without addresses, and with strides only inside regions. */
+void rf_put_layout(rf_writer *writer, const rf_layout *layout);
+/* Fills an empty layout, in which every piece is valid and lies inside its region. */
+refit_status rf_get_layout(rf_reader *reader, rf_layout *layout, refit_error *error);
+
+void rf_put_claims(rf_writer *writer, const rf_claims *claims);
+/* Fills an empty list, in which every claim can be served from `layout`. */
+refit_status rf_get_claims(rf_reader *reader, const rf_layout *layout, rf_claims *claims,
+                           rf_arena *arena, refit_error *error);
+
+void rf_put_problems(rf_writer *writer, const rf_problems *problems);
+/* Merges what it reads into `problems`. */
+void rf_get_problems(rf_reader *reader, rf_problems *problems);
+
+/* What an update moved. */
+typedef struct rf_tally {
+    uint64_t route_bytes[REFIT_ROUTE_COUNT];
+    int32_t receivers;
+    char why[REFIT_MAX_NAME_BYTES + 200];
+} rf_tally;
+
+void rf_put_tally(rf_writer *writer, const rf_tally *tally);
+/* Adds what it reads to `tally`, which keeps the first reason. */
+void rf_get_tally(rf_reader *reader, rf_tally *tally);
+
+#endif

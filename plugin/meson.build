@@ -1,0 +1,15 @@
+plugin_archive = static_library('refit_plugin_objects',
+  'origin.c', 'prepare.c', 'pull.c', 'receiver.c', 'schedule.c', 'session.c', 'transfer.c',
+  'weights.c',
+  dependencies: core,
+  gnu_symbol_visibility: 'hidden',
+)
+static_plugin = declare_dependency(include_directories: public_headers, link_with: plugin_archive)
+
+if not for_wheel
+  plugin = shared_library('refit_plugin',
+    link_whole: plugin_archive,
+    dependencies: core,
+    install: true,
+  )
+endif

@@ -1,0 +1,118 @@
+#include "pull.h"
+
+#include "base/system.h"
+#include "prepare.h"
+#include "transfer.h"
+
+static refit_status await_offer(rf_session *session, double wait, refit_error *error)
+{
+    rf_node *node = &session->node;
+    double give_up_at = rf_now() + wait;
+    rf_session_serve(session, true); /* what came before the call is not news to this pull */
+    session->pulling = true;
+    for (;;) {
+        RF_TRY(rf_session_take_failure(session, error));
+        if (session->offer.state == RF_OFFER_PENDING)
+            return REFIT_OK;
+        double left = give_up_at - rf_now();
+        if (wait >= 0 && left <= 0)
+            return rf_fail(error, REFIT_NO_UPDATE, "no update came");
+
+        double longest = rf_session_watch(session, &node->poller);
+        if (wait >= 0 && (longest < 0 || left < longest))
+            longest = left;
+        RF_TRY(rf_node_wait(node, longest, error));
+        rf_session_serve(session, node->poller.stirred);
+    }
+}
+
+static rf_writer start_message(const rf_session *session, rf_message_type type)
+{
+    return rf_message_start(type, rf_session_leader(session)->ticket);
+}
+
+static refit_status tell_leader(rf_session *session, rf_writer message, refit_error *error)
+{
+    return rf_link_send(&rf_session_leader(session)->link, message, error);
+}
+
+/* Returns once every rank of the engine has validated, and every source is known to be taken. */
+static refit_status seek_approval(rf_session *session, const rf_problems *problems,
+                                  refit_error *error)
+{
+    rf_writer accept = start_message(session, RF_MSG_ACCEPT);
+    rf_put_u64(&accept, session->schedule.id);
+    rf_put_int(&accept, session->schedule.approved);
+    rf_put_problems(&accept, problems);
+    RF_TRY(tell_leader(session, accept, error));
+    RF_AWAIT(session, session->offer.go, "validating", error);
+    if (rf_problems_any(problems))
+        return rf_problems_refuse(problems, session->engine, error);
+    session->schedule.approved = true;
+    return REFIT_OK;
+}
+
+static refit_status validate(rf_session *session, const rf_weights *weights, bool alone,
+                             refit_error *error)
+{
+    rf_problems problems;
+    rf_problems_clear(&problems);
+    RF_TRY(rf_prepare(session, &problems, error));
+    rf_weights_check_repair(weights, &session->node.holdings.layout, &session->schedule.skip,
+                            &problems);
+    bool sound = !rf_problems_any(&problems);
+    if (sound)
+        RF_TRY(rf_transfer_request(session, error));
+    if (!alone || !sound || !session->schedule.approved)
+        RF_TRY(seek_approval(session, &problems, error));
+    return rf_transfer_check_senders(session, error);
+}
+
+static refit_status commit(rf_session *session, rf_weights *weights, bool alone, refit_error *error)
+{
+    RF_TRY(rf_transfer_check_senders(session, error));
+    if (!alone) {
+        session->offer.written = true;
+        RF_TRY(tell_leader(session, start_message(session, RF_MSG_WRITTEN), error));
+        RF_AWAIT(session, session->offer.commit, "committing", error);
+    }
+    RF_TRY(rf_weights_commit(weights, session->offer.version, error));
+
+    rf_writer committed = start_message(session, RF_MSG_COMMITTED);
+    rf_put_u64(&committed, session->schedule.bytes);
+    rf_put_tally(&committed, &session->schedule.tally);
+    tell_leader(session, committed, NULL); /* the weights are whole even if this is lost */
+    session->node.tally = session->schedule.tally;
+    rf_node_report(&session->node, session->offer.version, rf_transfer_staging_bytes(session));
+    return REFIT_OK;
+}
+
+static refit_status apply(rf_session *session, rf_weights *weights, refit_error *error)
+{
+    /* An engine of one rank has nobody to agree with, which saves it two round trips. */
+    bool alone = session->node.world_size == 1;
+    session->offer.state = RF_OFFER_TAKEN;
+    rf_node_start_update(&session->node);
+    session->offer.pulsed_at = rf_now();
+    RF_TRY(validate(session, weights, alone, error));
+    RF_TRY(rf_weights_tear(weights, &session->schedule.skip, error));
+    RF_TRY(rf_transfer_run(session, error));
+    return commit(session, weights, alone, error);
+}
+
+refit_status rf_pull(rf_session *session, rf_weights *weights, double wait, refit_error *error)
+{
+    refit_status status = await_offer(session, wait, error);
+    if (status == REFIT_OK) {
+        status = apply(session, weights, error);
+        if (status != REFIT_OK)
+            tell_leader(session,
+                        rf_failure_message(rf_session_leader(session)->ticket, status, false,
+                                           error->message),
+                        NULL);
+        session->offer = (rf_offer){0};
+        rf_session_take_failure(session, NULL); /* a failure after the commit is moot */
+    }
+    session->pulling = false;
+    return status;
+}

@@ -1,0 +1,124 @@
+"""Looking at a source's tensors afresh on each update, and describing them if they changed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import torch
+
+from librefit import _dtensor, _native
+from librefit._errors import UsageError
+from librefit._pieces import Piece, Source, check_entry, resolve
+
+if TYPE_CHECKING:
+    from librefit._native import Described
+
+# Where a view belongs: its name, shape and offset as given, and its DTensor spec.
+Place: TypeAlias = tuple[str, Any, Any, Any]
+
+
+class Survey:
+    """Remembers how a source's tensors lay at the last look."""
+
+    def __init__(self, source: Source, skip: list[str]) -> None:
+        self._source = source
+        self._skipped = functools.cache(lambda name: any(fnmatchcase(name, s) for s in skip))
+        self._skips = bool(skip)
+        self.forget()
+
+    def forget(self) -> None:
+        """Make the next look describe everything."""
+        self._seen: tuple[list[Place], bytes] | None = None
+        self._pieces: list[Piece] | None = None
+        self._places: list[Place] = []
+        self._views: list[torch.Tensor] = []
+
+    def look(self) -> list[Described] | None:
+        """Return the pieces, or None if they are as they were."""
+        weights = resolve(self._source)
+        if not isinstance(weights, Mapping) and not isinstance(weights, list):
+            weights = list(weights)
+        if self._pieces is None or weights != self._pieces:
+            self._flatten(weights)
+        seen = (self._places, _native.fingerprint(self._views))
+        if self._seen is not None and seen[1] == self._seen[1] and _same(seen[0], self._seen[0]):
+            return None
+        described = map(_describe, self._places, self._views)
+        pieces = [piece for piece in described if piece is not None]
+        self._seen = seen
+        return pieces
+
+    def release(self) -> None:
+        """Let go of the tensors once an update is over, unless the source holds them anyway."""
+        if self._pieces is None:
+            self._views = []
+
+    def _flatten(self, weights: Mapping[str, torch.Tensor] | list[Any]) -> None:
+        self._pieces, self._places, self._views = None, [], []
+        for name, tensor, shape, offset in _entries(weights):
+            if self._skips and self._skipped(str(name)):
+                continue
+            check_entry(name, tensor)
+            view, spec = _dtensor.unwrap(tensor)
+            self._places.append((name, shape, offset, spec))
+            self._views.append(view)
+        # Pieces cannot change, so while the list has the same ones it need not be read again.
+        is_own_list = weights is self._source and isinstance(weights, list)
+        if is_own_list and all(spec is None for *_, spec in self._places):
+            self._pieces = list(weights)  # type: ignore[arg-type]
+
+
+def _same(places: list[Place], others: list[Place]) -> bool:
+    return places is others or places == others
+
+
+def _entries(weights: Mapping[str, torch.Tensor] | list[Any]) -> Iterable[tuple[Any, ...]]:
+    if isinstance(weights, Mapping):
+        return ((name, tensor, None, None) for name, tensor in weights.items())
+    for item in weights:
+        if not isinstance(item, Piece):
+            raise UsageError(
+                f"a list must hold Piece objects, not {type(item).__name__}; "
+                "give named tensors as a dict"
+            )
+    return ((piece.name, piece.tensor, piece.shape, piece.offset) for piece in weights)
+
+
+def _describe(place: Place, view: torch.Tensor) -> Described | None:
+    name, shape, offset, spec = place
+    whole = tuple(view.shape if spec is None else spec.shape)
+    shape = whole if shape is None else shape
+    offset = (0,) * len(whole) if offset is None else offset
+    if not len(shape) == len(offset) == len(whole):
+        raise UsageError(
+            f"'{name}': the view {list(whole)}, the shape {list(shape)} and the offset "
+            f"{list(offset)} must have the same number of dimensions"
+        )
+    if spec is not None:
+        start = _dtensor.shard_offset(name, view, spec)
+        if start is None:
+            return None
+        offset = tuple(a + b for a, b in zip(offset, start, strict=True))
+        if view.numel() == 0 and view.ndim != len(whole):
+            view = view.new_empty((0,) * len(whole))
+    check_memory(name, view)
+    return name, view, shape, offset
+
+
+def check_memory(name: str, view: torch.Tensor) -> None:
+    """Refuse a tensor whose values are not simply the host bytes that its strides point at."""
+    if not view.is_cpu:
+        raise UsageError(f"'{name}' is on the device {view.device}; only host memory is supported")
+    plain = type(view).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    if not plain or view.layout != torch.strided or view.is_nested or view.is_quantized:
+        raise UsageError(f"'{name}' is not a plain strided tensor")
+    if view.is_complex() or view.is_neg():
+        raise UsageError(f"'{name}' is complex or a negated view; use view_as_real or resolve_neg")
+    if view.numel() == 0:
+        return
+    last = sum((size - 1) * step for size, step in zip(view.shape, view.stride(), strict=True))
+    if (view.storage_offset() + last + 1) * view.element_size() > view.untyped_storage().nbytes():
+        raise UsageError(f"'{name}' has no memory: its storage was freed or shrunk")

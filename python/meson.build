@@ -1,0 +1,16 @@
+python = import('python').find_installation(pure: false)
+
+if meson.version().version_compare('>=1.3')
+  python.extension_module('_native',
+    'native/module.c', 'native/peer.c', 'native/region.c', 'native/tensors.c',
+    dependencies: [static_sender, static_plugin],
+    link_args: '-Wl,--exclude-libs,ALL',
+    limited_api: '3.10',
+    subdir: 'librefit',
+    install: true,
+  )
+else
+  error('the Python package needs meson 1.3; build it with pip')
+endif
+
+install_subdir('librefit', install_dir: python.get_install_dir(), exclude_directories: '__pycache__')

@@ -1,0 +1,24 @@
+/* librefit._native: the C API as Python objects. _native.pyi describes it. */
+#ifndef NATIVE_H
+#define NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <refit/types.h>
+
+/* Raises the librefit exception for `status`, unless a hook has raised one. Returns NULL. */
+PyObject *native_raise(refit_status status, const refit_error *error);
+
+/* Frees an object of one of this module's types. */
+void native_free(PyObject *object);
+
+/* tensors.c */
+int native_load_tensor_api(void);
+PyObject *native_fingerprint(PyObject *module, PyObject *tensors);
+/* Converts a list of (name, tensor, shape, offset). The result borrows the names, and is freed
+ * with PyMem_Free. */
+refit_piece *native_pieces(PyObject *list, size_t *count);
+
+extern PyType_Spec native_peer_spec, native_region_spec;
+
+#endif

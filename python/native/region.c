@@ -1,0 +1,72 @@
+#include "native.h"
+
+#include <refit/region.h>
+
+typedef struct region_object {
+    PyObject_HEAD
+    refit_region *region;
+} region_object;
+
+static PyObject *region_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
+{
+    (void)keywords;
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(arguments, "n", &bytes))
+        return NULL;
+    region_object *self = (region_object *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    refit_error error;
+    refit_status status = refit_region_create(REFIT_HOST, (size_t)bytes, &self->region, &error);
+    if (status == REFIT_OK)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return native_raise(status, &error);
+}
+
+static void region_dealloc(region_object *self)
+{
+    refit_region_destroy(self->region);
+    native_free((PyObject *)self);
+}
+
+static PyObject *region_address(region_object *self, PyObject *unused)
+{
+    (void)unused;
+    return PyLong_FromVoidPtr(refit_region_data(self->region));
+}
+
+static PyObject *region_store(region_object *self, PyObject *arguments)
+{
+    Py_ssize_t offset, address, bytes;
+    if (!PyArg_ParseTuple(arguments, "nnn", &offset, &address, &bytes))
+        return NULL;
+    refit_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    refit_status status =
+        refit_region_store(self->region, (size_t)offset, (void *)address, (size_t)bytes, &error);
+    PyEval_RestoreThread(thread);
+    return status == REFIT_OK ? Py_NewRef(Py_None) : native_raise(status, &error);
+}
+
+static PyObject *region_discard(region_object *self, PyObject *arguments)
+{
+    Py_ssize_t offset, bytes;
+    if (!PyArg_ParseTuple(arguments, "nn", &offset, &bytes))
+        return NULL;
+    refit_region_discard(self->region, (size_t)offset, (size_t)bytes);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {
+    {"address", (PyCFunction)region_address, METH_NOARGS, NULL},
+    {"store", (PyCFunction)region_store, METH_VARARGS, NULL},
+    {"discard", (PyCFunction)region_discard, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, region_new}, {Py_tp_dealloc, region_dealloc}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec native_region_spec = {"librefit._native.Region", sizeof(region_object), 0,
+                                  Py_TPFLAGS_DEFAULT, slots};

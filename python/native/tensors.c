@@ -1,0 +1,122 @@
+/* Reading tensors through DLPack's C exchange table, which needs no link to PyTorch and costs no
+ * Python call. That is what lets every tensor be looked at afresh on every update. */
+#include "native.h"
+
+/* The parts of the DLPack 1.x ABI that are used here. */
+typedef struct dl_tensor {
+    char *data;
+    int32_t device_type, device_id, ndim;
+    uint8_t code, bits;
+    uint16_t lanes;
+    const int64_t *shape, *strides;
+    uint64_t byte_offset;
+} dl_tensor;
+
+typedef struct dl_exchange {
+    uint32_t major, minor;
+    void *older, *unused[3];
+    int (*view)(void *object, dl_tensor *out);
+} dl_exchange;
+
+static const dl_exchange *exchange;
+
+int native_load_tensor_api(void)
+{
+    PyObject *torch = PyImport_ImportModule("torch");
+    PyObject *type = torch ? PyObject_GetAttrString(torch, "Tensor") : NULL;
+    PyObject *capsule = type ? PyObject_GetAttrString(type, "__dlpack_c_exchange_api__") : NULL;
+    exchange = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    Py_XDECREF(capsule);
+    Py_XDECREF(type);
+    Py_XDECREF(torch);
+    if (!type)
+        return -1;
+    if (exchange && exchange->major == 1 && exchange->view)
+        return 0;
+    PyErr_SetString(PyExc_ImportError, "librefit needs PyTorch 2.11 or later, with DLPack 1.x");
+    return -1;
+}
+
+static int listed_dims(const dl_tensor *tensor)
+{
+    return tensor->ndim < REFIT_MAX_DIMS ? tensor->ndim : REFIT_MAX_DIMS;
+}
+
+static refit_dtype dtype_of(const dl_tensor *tensor)
+{
+    return (refit_dtype)(tensor->code << 8 | (tensor->lanes == 1 ? tensor->bits : 0));
+}
+
+/* Writes all that says where a tensor's elements are, and returns the end of what it wrote. */
+static int64_t *write_print(int64_t *out, const dl_tensor *tensor)
+{
+    *out++ = (int64_t)((uintptr_t)tensor->data + tensor->byte_offset);
+    *out++ = (int64_t)dtype_of(tensor) << 32 | (int64_t)tensor->device_type << 16 | tensor->ndim;
+    for (int dim = 0; dim < listed_dims(tensor); dim++) {
+        *out++ = tensor->shape[dim];
+        *out++ = tensor->strides[dim];
+    }
+    return out;
+}
+
+PyObject *native_fingerprint(PyObject *module, PyObject *tensors)
+{
+    (void)module;
+    Py_ssize_t count = PyList_Size(tensors);
+    if (count < 0)
+        return NULL;
+    int64_t *prints = PyMem_Malloc((size_t)count * (2 + 2 * REFIT_MAX_DIMS) * sizeof *prints);
+    if (!prints)
+        return PyErr_NoMemory();
+
+    int64_t *end = prints;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        dl_tensor tensor;
+        if (exchange->view(PyList_GetItem(tensors, i), &tensor) != 0) {
+            PyErr_Clear(); /* it counts as a change, and describing it will name the tensor */
+            tensor = (dl_tensor){0};
+        }
+        end = write_print(end, &tensor);
+    }
+    PyObject *result = PyBytes_FromStringAndSize((char *)prints, (char *)end - (char *)prints);
+    PyMem_Free(prints);
+    return result;
+}
+
+static bool read_piece(PyObject *item, refit_piece *piece)
+{
+    PyObject *object, *shape, *offset;
+    dl_tensor tensor;
+    if (!PyArg_ParseTuple(item, "sOO!O!", &piece->name, &object, &PyTuple_Type, &shape,
+                          &PyTuple_Type, &offset) ||
+        exchange->view(object, &tensor) != 0)
+        return false;
+    piece->data = (void *)((uintptr_t)tensor.data + tensor.byte_offset);
+    piece->dtype = dtype_of(&tensor);
+    piece->ndim = tensor.ndim;
+    for (int dim = 0; dim < listed_dims(&tensor); dim++) {
+        piece->shape[dim] = PyLong_AsLongLong(PyTuple_GetItem(shape, dim));
+        piece->offset[dim] = PyLong_AsLongLong(PyTuple_GetItem(offset, dim));
+        piece->extent[dim] = tensor.shape[dim];
+        piece->stride[dim] = tensor.strides[dim];
+    }
+    return !PyErr_Occurred();
+}
+
+refit_piece *native_pieces(PyObject *list, size_t *count)
+{
+    Py_ssize_t length = PyList_Size(list);
+    if (length < 0)
+        return NULL;
+    refit_piece *pieces = PyMem_Calloc((size_t)length, sizeof *pieces);
+    if (!pieces)
+        return (refit_piece *)PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < length; i++) {
+        if (!read_piece(PyList_GetItem(list, i), &pieces[i])) {
+            PyMem_Free(pieces);
+            return NULL;
+        }
+    }
+    *count = (size_t)length;
+    return pieces;
+}

@@ -1,0 +1,19 @@
+sender_archive = static_library('refit_sender_objects',
+  'coordinator.c', 'feed.c', 'follower.c', 'membership.c', 'pulse.c', 'region.c', 'roster.c',
+  'sender.c', 'source.c', 'station.c', 'update.c',
+  dependencies: core,
+  gnu_symbol_visibility: 'hidden',
+)
+static_sender = declare_dependency(include_directories: public_headers, link_with: sender_archive)
+
+if not for_wheel
+  shared_sender = declare_dependency(
+    include_directories: public_headers,
+    link_with: shared_library('refit_sender',
+      link_whole: sender_archive,
+      dependencies: core,
+      version: meson.project_version(),
+      install: true,
+    ),
+  )
+endif

@@ -1,0 +1,20 @@
+/* What one sender rank publishes: its layout and its lease. All zeros is a closed source. */
+#ifndef RF_SOURCE_H
+#define RF_SOURCE_H
+
+#include "node/node.h"
+
+typedef struct rf_source {
+    rf_mapping lease;
+    rf_writer description; /* the fields of RF_MSG_LAYOUT */
+    uint64_t layout_id;    /* changes only when the description does */
+    uint64_t described_serial, described_epoch;
+} rf_source;
+
+refit_status rf_source_open(rf_source *source, const rf_node *node, refit_error *error);
+void rf_source_close(rf_source *source, const rf_node *node);
+
+/* Looks at the caller's pieces, and at the process's regions, afresh. */
+refit_status rf_source_refresh(rf_source *source, rf_node *node, refit_error *error);
+
+#endif
