@@ -36,28 +36,14 @@ static refit_status take_digests(rf_origin *origin, rf_reader *body, refit_error
     return REFIT_OK;
 }
 
-/* Buckets come in order, from one ring, and never overrun the slots that are being read. */
-static void take_bucket(rf_origin *origin, rf_reader *body)
-{
-    rf_region_name ring = rf_get_region(body);
-    if (origin->announced == 0)
-        origin->ring_name = ring;
-    body->failed |= rf_get_u64(body) != origin->announced || ring.id != origin->ring_name.id ||
-                    ring.bytes != origin->ring_name.bytes ||
-                    ring.bytes % ((uint64_t)RF_RING_SLOTS * RF_TABLE_ALIGN) != 0 ||
-                    origin->announced - origin->unpacked >= RF_RING_SLOTS;
-    origin->announced += rf_reader_done(body);
-}
-
 refit_status rf_origin_hear(rf_origin *origin, rf_message *message, refit_error *error)
 {
     if (message->type != origin->awaited)
         return rf_fail(error, REFIT_PEER,
                        "a sender sent a message that is malformed or out of turn");
-    if (message->type == RF_MSG_BUCKET)
-        take_bucket(origin, &message->body);
-    else
-        origin->awaited = 0;
+    origin->awaited = 0;
+    if (message->type == RF_MSG_RING)
+        origin->ring_name = rf_get_region(&message->body);
     if (message->type == RF_MSG_LAYOUT)
         RF_TRY(take_layout(origin, &message->body, error));
     if (message->type == RF_MSG_DIGESTS)

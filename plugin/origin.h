@@ -21,7 +21,8 @@ typedef struct rf_origin {
 
     RF_ARRAY(uint64_t) digests;
     rf_region_name ring_name;
-    uint64_t announced, unpacked; /* buckets, in this update */
+    int ring_receivers; /* that the ring was sized for; 0 if one must be asked for */
+    uint64_t unpacked;  /* buckets, in this update */
 } rf_origin;
 
 typedef RF_ARRAY(rf_origin) rf_origins;
@@ -30,7 +31,7 @@ typedef RF_ARRAY(rf_origin) rf_origins;
 refit_status rf_origin_ask(rf_origin *origin, rf_writer request, rf_message_type reply,
                            refit_error *error);
 
-/* Takes a reply or a bucket's notice. */
+/* Takes the reply that is due. */
 refit_status rf_origin_hear(rf_origin *origin, rf_message *message, refit_error *error);
 
 /* NULL if the region is not mapped. */

@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-refit_status rf_collect(rf_session *session, rf_origin *origin, rf_region_name name,
-                        rf_mapping *mapping, refit_error *error)
+/* Makes `mapping` the origin's region of that name, unless it is that already. */
+static refit_status collect(rf_session *session, rf_origin *origin, rf_region_name name,
+                            rf_mapping *mapping, refit_error *error)
 {
     if (mapping->id == name.id && mapping->bytes == name.bytes)
         return REFIT_OK;
@@ -14,7 +15,7 @@ refit_status rf_collect(rf_session *session, rf_origin *origin, rf_region_name n
     rf_link *link = &origin->link;
     memory->release(mapping);
     link->granted = 0;
-    rf_lifeline_send(link->lifeline, (rf_packet){RF_PACKET_WANT, name.id}, -1);
+    rf_lifeline_send(link->lifeline, (rf_packet){RF_PACKET_WANT, name.id, 0}, -1);
     RF_AWAIT(session, link->granted == name.id, "mapping a region", error);
     rf_node_progress(&session->node);
 
@@ -68,7 +69,7 @@ static refit_status map_region(rf_session *session, rf_origin *origin, rf_region
     if (rf_origin_find_region(origin, name))
         return REFIT_OK;
     rf_mapping mapping = {0};
-    RF_TRY(rf_collect(session, origin, name, &mapping, error));
+    RF_TRY(collect(session, origin, name, &mapping, error));
     if (RF_APPEND(&origin->regions, mapping))
         return REFIT_OK;
     session->node.memory->release(&mapping);
@@ -82,7 +83,7 @@ static refit_status map_origin(rf_session *session, rf_origin *origin, const rf_
     const rf_layout *layout = &origin->layout;
     if (origin->lease_name.bytes != RF_LEASE_BYTES)
         return rf_fail_malformed(error, "lease");
-    RF_TRY(rf_collect(session, origin, origin->lease_name, &origin->lease, error));
+    RF_TRY(collect(session, origin, origin->lease_name, &origin->lease, error));
     RF_EACH (claim, claims)
         if (claim->kind == RF_CLAIM_DIRECT)
             RF_TRY(map_region(session, origin,
@@ -110,7 +111,8 @@ static refit_status make_schedule(rf_session *session, rf_problems *problems, re
     for (size_t sender = 0; sender < origins->count; sender++) {
         rf_origin *origin = &origins->items[sender];
         rf_origin_drop_stale_regions(origin, session->node.memory);
-        session->node.memory->release(&origin->ring); /* new claims get a new ring */
+        session->node.memory->release(&origin->ring); /* new claims need a new ring */
+        origin->ring_receivers = 0;
         RF_TRY(send_claims(schedule, origin, sender, error));
     }
     for (size_t sender = 0; sender < origins->count; sender++)
@@ -166,6 +168,39 @@ static refit_status compare_ties(rf_session *session, rf_problems *problems, ref
     return status;
 }
 
+static refit_status map_ring(rf_session *session, rf_origin *origin, refit_error *error)
+{
+    if (origin->ring_name.bytes % ((uint64_t)RF_RING_SLOTS * RF_TABLE_ALIGN) != 0)
+        return rf_fail_malformed(error, "ring");
+    RF_TRY(collect(session, origin, origin->ring_name, &origin->ring, error));
+    origin->ring_receivers = session->offer.receivers;
+    return REFIT_OK;
+}
+
+static bool needs_ring(const rf_session *session, const rf_origin *origin)
+{
+    return session->schedule.unpacking[origin - session->origins.items].end > 0 &&
+           origin->ring_receivers != session->offer.receivers;
+}
+
+/* A sender's staging is shared among the receivers, so the rings change when their number does. */
+static refit_status fetch_rings(rf_session *session, refit_error *error)
+{
+    RF_EACH (origin, &session->origins) {
+        if (!needs_ring(session, origin))
+            continue;
+        origin->ring_receivers = 0;
+        rf_writer fetch = rf_message_start(RF_MSG_FETCH, origin->ticket);
+        rf_put_int(&fetch, session->offer.receivers);
+        RF_TRY(rf_origin_ask(origin, fetch, RF_MSG_RING, error));
+    }
+    RF_TRY(await_replies(session, "asking for rings", error));
+    RF_EACH (origin, &session->origins)
+        if (needs_ring(session, origin))
+            RF_TRY(map_ring(session, origin, error));
+    return REFIT_OK;
+}
+
 refit_status rf_prepare(rf_session *session, rf_problems *problems, refit_error *error)
 {
     rf_node *node = &session->node;
@@ -174,5 +209,6 @@ refit_status rf_prepare(rf_session *session, rf_problems *problems, refit_error 
     RF_TRY(learn_layouts(session, error));
     if (!session->schedule.approved || session->schedule.holdings_serial != node->holdings.serial)
         RF_TRY(make_schedule(session, problems, error));
-    return compare_ties(session, problems, error);
+    RF_TRY(compare_ties(session, problems, error));
+    return rf_problems_any(problems) ? REFIT_OK : fetch_rings(session, error);
 }

@@ -60,10 +60,7 @@ static refit_status validate(rf_session *session, const rf_weights *weights, boo
     RF_TRY(rf_prepare(session, &problems, error));
     rf_weights_check_repair(weights, &session->node.holdings.layout, &session->schedule.skip,
                             &problems);
-    bool sound = !rf_problems_any(&problems);
-    if (sound)
-        RF_TRY(rf_transfer_request(session, error));
-    if (!alone || !sound || !session->schedule.approved)
+    if (!alone || rf_problems_any(&problems) || !session->schedule.approved)
         RF_TRY(seek_approval(session, &problems, error));
     return rf_transfer_check_senders(session, error);
 }
@@ -100,16 +97,20 @@ static refit_status apply(rf_session *session, rf_weights *weights, refit_error 
     return commit(session, weights, alone, error);
 }
 
+static void give_up(rf_session *session, refit_status status, const refit_error *why)
+{
+    uint64_t ticket = rf_session_leader(session)->ticket;
+    tell_leader(session, rf_failure_message(ticket, status, false, why->message), NULL);
+    session->schedule.approved = false; /* a sender may have dropped our claims, so plan again */
+}
+
 refit_status rf_pull(rf_session *session, rf_weights *weights, double wait, refit_error *error)
 {
     refit_status status = await_offer(session, wait, error);
     if (status == REFIT_OK) {
         status = apply(session, weights, error);
         if (status != REFIT_OK)
-            tell_leader(session,
-                        rf_failure_message(rf_session_leader(session)->ticket, status, false,
-                                           error->message),
-                        NULL);
+            give_up(session, status, error);
         session->offer = (rf_offer){0};
         rf_session_take_failure(session, NULL); /* a failure after the commit is moot */
     }

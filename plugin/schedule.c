@@ -34,27 +34,23 @@ static rf_side mapped_side(const rf_origin *origin, const rf_piece *piece)
     return rf_piece_side(piece, mapping->address + piece->region_offset);
 }
 
-static refit_status add_copies(rf_schedule *schedule, const rf_layout *target,
-                               const rf_origin *origin, size_t sender, refit_error *error)
+static refit_status add_copy(rf_schedule *schedule, const rf_layout *target,
+                             const rf_origin *origin, rf_move move, refit_error *error)
 {
-    char *why = schedule->tally.why;
-    RF_EACH (claim, &schedule->plan.claims[sender]) {
-        if (claim->kind != RF_CLAIM_DIRECT && claim->kind != RF_CLAIM_BUCKET)
-            continue;
-        const rf_piece *source = &origin->layout.pieces.items[claim->source];
-        const rf_piece *piece = &target->pieces.items[claim->target];
-        bool direct = claim->kind == RF_CLAIM_DIRECT;
-        RF_TRY(rf_table_add(direct ? &schedule->direct : &schedule->unpacking[sender], &claim->box,
-                            rf_piece_side(piece, piece->address),
-                            direct ? mapped_side(origin, source) : rf_stream_side(claim->dtype),
-                            error));
-        if (!direct && !why[0])
-            rf_append(why, sizeof schedule->tally.why,
-                      "sources outside a region go by bucket, such as '%s' on sender rank %zu; "
-                      "`share` moves them into one",
-                      source->name, sender);
-    }
-    return REFIT_OK;
+    const rf_claim *claim = &schedule->plan.claims[move.sender].items[move.claim];
+    const rf_piece *source = &origin->layout.pieces.items[claim->source];
+    const rf_piece *piece = &target->pieces.items[claim->target];
+    rf_side to = rf_piece_side(piece, piece->address);
+    if (claim->kind == RF_CLAIM_DIRECT)
+        return rf_table_add(&schedule->direct, &claim->box, to, mapped_side(origin, source), error);
+
+    if (!schedule->tally.why[0])
+        rf_append(schedule->tally.why, sizeof schedule->tally.why,
+                  "sources outside a region go by bucket, such as '%s' on sender rank %u; "
+                  "`share` moves them into one",
+                  source->name, move.sender);
+    return rf_table_add(&schedule->unpacking[move.sender], &claim->box, to,
+                        rf_stream_side(claim->dtype), error);
 }
 
 refit_status rf_schedule_build(rf_schedule *schedule, const rf_layout *target,
@@ -63,11 +59,12 @@ refit_status rf_schedule_build(rf_schedule *schedule, const rf_layout *target,
     schedule->unpacking = calloc(origins->count, sizeof *schedule->unpacking);
     if (!schedule->unpacking)
         return rf_fail_memory(error, "a copy table");
+    RF_EACH (move, &schedule->plan.moves)
+        RF_TRY(add_copy(schedule, target, &origins->items[move->sender], *move, error));
+
     uint64_t *route_bytes = schedule->tally.route_bytes;
-    for (size_t sender = 0; sender < origins->count; sender++) {
-        RF_TRY(add_copies(schedule, target, &origins->items[sender], sender, error));
+    for (size_t sender = 0; sender < origins->count; sender++)
         route_bytes[REFIT_ROUTE_BUCKET] += schedule->unpacking[sender].bytes;
-    }
     route_bytes[REFIT_ROUTE_DIRECT] = schedule->direct.bytes;
     schedule->bytes = route_bytes[REFIT_ROUTE_DIRECT] + route_bytes[REFIT_ROUTE_BUCKET];
     schedule->tally.receivers = 1;

@@ -112,7 +112,7 @@ static refit_status take_offer(rf_session *session, rf_message *message, refit_e
         origin->ticket = (uint64_t)rf_get_int(body, 1, INT64_MAX);
         origin->offered_layout_id = (uint64_t)rf_get_int(body, 1, INT64_MAX);
         origin->awaited = 0;
-        origin->announced = origin->unpacked = 0;
+        origin->unpacked = 0;
     }
     if (!rf_reader_done(body) || rf_session_leader(session)->ticket != message->ticket)
         return rf_fail_malformed(error, "offer");

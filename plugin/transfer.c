@@ -2,7 +2,6 @@
 
 #include "base/system.h"
 #include "memory/lease.h"
-#include "prepare.h"
 
 /* The direct table is run in slices, so that failures and Ctrl-C are seen within milliseconds. */
 #define SLICE_BYTES (UINT64_C(128) << 20)
@@ -11,18 +10,6 @@
 static const rf_table *unpacking_of(const rf_session *session, const rf_origin *origin)
 {
     return &session->schedule.unpacking[origin - session->origins.items];
-}
-
-refit_status rf_transfer_request(rf_session *session, refit_error *error)
-{
-    RF_EACH (origin, &session->origins) {
-        if (unpacking_of(session, origin)->end == 0)
-            continue;
-        rf_writer fetch = rf_message_start(RF_MSG_FETCH, origin->ticket);
-        rf_put_int(&fetch, session->offer.receivers);
-        RF_TRY(rf_origin_ask(origin, fetch, RF_MSG_BUCKET, error));
-    }
-    return REFIT_OK;
 }
 
 static refit_status run_range(rf_session *session, const rf_run *run, refit_error *error)
@@ -42,24 +29,29 @@ static refit_status run_range(rf_session *session, const rf_run *run, refit_erro
 static refit_status unpack_bucket(rf_session *session, rf_origin *origin, refit_error *error)
 {
     const rf_table *table = unpacking_of(session, origin);
-    uint64_t slot = origin->ring_name.bytes / RF_RING_SLOTS, begin = origin->unpacked * slot;
-    if (begin >= table->end)
-        return rf_fail(error, REFIT_PEER, "a sender sent more buckets than were claimed");
-    RF_TRY(rf_collect(session, origin, origin->ring_name, &origin->ring, error));
-
+    uint64_t slot = origin->ring.bytes / RF_RING_SLOTS, begin = origin->unpacked * slot;
     rf_run run = {
         .table = table,
         .begin = begin,
         .end = RF_MIN(begin + slot, table->end),
         .from_shift = origin->ring.address + origin->unpacked % RF_RING_SLOTS * slot - begin,
-        .sharers = session->offer.receivers + (int)session->origins.count,
+        .sharers = session->offer.receivers,
     };
     session->offer.buckets++;
     RF_TRY(run_range(session, &run, error));
     origin->unpacked++;
     if (begin + origin->ring.bytes >= table->end)
         return REFIT_OK; /* the slot is not needed again */
-    return rf_link_send(&origin->link, rf_message_start(RF_MSG_FREE, origin->ticket), error);
+    return rf_link_count_buckets(&origin->link, rf_stream_id(origin->ticket, &origin->ring),
+                                 origin->unpacked, error);
+}
+
+static bool has_bucket(const rf_session *session, const rf_origin *origin)
+{
+    uint64_t stream = rf_stream_id(origin->ticket, &origin->ring);
+    return origin->unpacked < rf_link_peer_buckets(&origin->link, stream) &&
+           origin->unpacked * (origin->ring.bytes / RF_RING_SLOTS) <
+               unpacking_of(session, origin)->end;
 }
 
 /* The origins take turns, so that all of them keep packing. */
@@ -67,7 +59,7 @@ static rf_origin *next_with_bucket(const rf_session *session, size_t *turn)
 {
     for (size_t tries = 0; tries < session->origins.count; tries++) {
         rf_origin *origin = &session->origins.items[(*turn)++ % session->origins.count];
-        if (origin->unpacked < origin->announced)
+        if (has_bucket(session, origin))
             return origin;
     }
     return NULL;
@@ -75,11 +67,13 @@ static rf_origin *next_with_bucket(const rf_session *session, size_t *turn)
 
 static refit_status copy_slice(rf_session *session, uint64_t *position, refit_error *error)
 {
+    /* Twice this receiver's share of the cores, so that none idles when two receivers start on
+     * one core or finish apart. */
     const rf_table *table = &session->schedule.direct;
     rf_run run = {.table = table,
                   .begin = *position,
                   .end = RF_MIN(*position + SLICE_BYTES, table->end),
-                  .sharers = session->offer.receivers};
+                  .sharers = (session->offer.receivers + 1) / 2};
     *position = run.end;
     return run_range(session, &run, error);
 }

@@ -4,9 +4,6 @@
 
 #include "session.h"
 
-/* Has the senders start packing. That writes no weights, so it may precede the order to go. */
-refit_status rf_transfer_request(rf_session *session, refit_error *error);
-
 /* Writes everything. On a failure too, no write is still in flight when it returns. */
 refit_status rf_transfer_run(rf_session *session, refit_error *error);
 

@@ -1,24 +1,28 @@
 #include "feed.h"
 
+#include "base/system.h"
+
 #include <stdlib.h>
 
-/* By default each receiver's ring is small enough to be unpacked from the cache. */
-#define DEFAULT_SLOT_BYTES (UINT64_C(4) << 20)
+/* By default a slot is as small as keeps hand-overs cheap, so that it is unpacked from the cache.
+ */
+#define DEFAULT_SLOT_BYTES_PER_CORE (UINT64_C(4) << 20)
 #define DEFAULT_STAGING_BYTES (UINT64_C(64) << 20)
-
-static void forget_claims(rf_feed *feed)
-{
-    free(feed->claims.items);
-    feed->claims = (rf_claims){0};
-    rf_arena_free(&feed->arena);
-    rf_table_free(&feed->packing);
-    feed->plan_id = feed->layout_id = feed->packing_serial = feed->ticket = 0;
-}
 
 void rf_feed_close(rf_feed *feed, const rf_supply *supply)
 {
-    forget_claims(feed);
+    free(feed->claims.items);
+    rf_arena_free(&feed->arena);
+    rf_table_free(&feed->packing);
     supply->node.memory->release(&feed->ring);
+    *feed = (rf_feed){.link = feed->link};
+}
+
+void rf_feed_rewind(rf_feed *feed, const rf_supply *supply)
+{
+    feed->packed = 0;
+    if (feed->layout_id != supply->source.layout_id)
+        rf_feed_close(feed, supply);
 }
 
 static refit_status send_layout(rf_feed *feed, const rf_supply *supply, refit_error *error)
@@ -71,6 +75,7 @@ static refit_status build_packing(rf_feed *feed, const rf_holdings *holdings, re
     if (feed->packing_serial == holdings->serial)
         return REFIT_OK;
     rf_table_free(&feed->packing);
+    feed->packing_serial = 0;
     RF_EACH (claim, &feed->claims) {
         const rf_piece *piece = &holdings->layout.pieces.items[claim->source];
         if (claim->kind == RF_CLAIM_BUCKET)
@@ -86,43 +91,35 @@ static uint64_t slot_bytes(const rf_feed *feed, const rf_supply *supply, uint64_
 {
     uint64_t staging = supply->bucket_bytes ? 2 * supply->bucket_bytes : DEFAULT_STAGING_BYTES;
     uint64_t slot = staging / receivers / RF_RING_SLOTS;
+    uint64_t cores = (uint64_t)RF_MAX(rf_core_count() / supply->node.world_size, 1);
     if (!supply->bucket_bytes)
-        slot = RF_MIN(slot, DEFAULT_SLOT_BYTES);
+        slot = RF_MIN(slot, DEFAULT_SLOT_BYTES_PER_CORE * cores);
     slot = RF_MIN(slot, feed->packing.end);
     return RF_MAX(slot - slot % RF_TABLE_ALIGN, RF_TABLE_ALIGN);
 }
 
-static refit_status start_stream(rf_feed *feed, const rf_supply *supply, rf_reader *body,
-                                 refit_error *error)
+static refit_status make_ring(rf_feed *feed, const rf_supply *supply, rf_reader *body,
+                              refit_error *error)
 {
     int64_t receivers = rf_get_int(body, 1, INT32_MAX / 2);
     if (!rf_reader_done(body))
-        return rf_fail_malformed(error, "request for buckets");
+        return rf_fail_malformed(error, "request for a ring");
+    supply->node.memory->release(&feed->ring);
     RF_TRY(build_packing(feed, &supply->node.holdings, error));
+    RF_TRY(rf_memory_create_backed(supply->node.memory,
+                                   RF_RING_SLOTS * slot_bytes(feed, supply, (uint64_t)receivers),
+                                   &feed->ring, error));
+    feed->packed = 0;
 
-    uint64_t ring_bytes = RF_RING_SLOTS * slot_bytes(feed, supply, (uint64_t)receivers);
-    if (feed->ring.bytes != ring_bytes) {
-        supply->node.memory->release(&feed->ring);
-        RF_TRY(rf_memory_create_backed(supply->node.memory, ring_bytes, &feed->ring, error));
-    }
-    feed->ticket = supply->ticket;
-    feed->packed = feed->freed = 0;
-    feed->sharers = (int)receivers + supply->node.world_size;
-    return REFIT_OK;
-}
-
-static refit_status free_slot(rf_feed *feed, const rf_supply *supply, refit_error *error)
-{
-    if (feed->ticket != supply->ticket || feed->freed == feed->packed)
-        return rf_fail(error, REFIT_PEER, "a receiver freed a bucket that it was not sent");
-    feed->freed++;
-    return REFIT_OK;
+    rf_writer reply = rf_message_start(RF_MSG_RING, supply->ticket);
+    rf_put_region(&reply, rf_mapping_name(&feed->ring));
+    return rf_link_send(feed->link, reply, error);
 }
 
 bool rf_feed_answers(rf_message_type type)
 {
     return type == RF_MSG_DESCRIBE || type == RF_MSG_CLAIM || type == RF_MSG_DIGEST ||
-           type == RF_MSG_FETCH || type == RF_MSG_FREE;
+           type == RF_MSG_FETCH;
 }
 
 refit_status rf_feed_answer(rf_feed *feed, rf_supply *supply, rf_message *request,
@@ -136,30 +133,27 @@ refit_status rf_feed_answer(rf_feed *feed, rf_supply *supply, rf_message *reques
         return rf_fail(error, REFIT_PEER, "a receiver asked for data that it has not claimed");
     if (request->type == RF_MSG_DIGEST)
         return send_digests(feed, supply, error);
-    if (request->type == RF_MSG_FETCH)
-        return start_stream(feed, supply, &request->body, error);
-    return free_slot(feed, supply, error);
+    return make_ring(feed, supply, &request->body, error);
 }
 
 bool rf_feed_can_pack(const rf_feed *feed, const rf_supply *supply)
 {
-    return feed->ticket == supply->ticket && feed->packed - feed->freed < RF_RING_SLOTS &&
+    uint64_t freed = rf_link_peer_buckets(feed->link, rf_stream_id(supply->ticket, &feed->ring));
+    return feed->ring.id != 0 && feed->packed - freed < RF_RING_SLOTS &&
            feed->packed * (feed->ring.bytes / RF_RING_SLOTS) < feed->packing.end;
 }
 
 refit_status rf_feed_pack(rf_feed *feed, rf_supply *supply, refit_error *error)
 {
+    RF_TRY(build_packing(feed, &supply->node.holdings, error));
     uint64_t slot = feed->ring.bytes / RF_RING_SLOTS, begin = feed->packed * slot;
     rf_run run = {.table = &feed->packing,
                   .begin = begin,
                   .end = RF_MIN(begin + slot, feed->packing.end),
                   .to_shift = feed->ring.address + feed->packed % RF_RING_SLOTS * slot - begin,
-                  .read_soon = true,
-                  .sharers = feed->sharers};
+                  .read_soon = feed->packing.end > feed->ring.bytes, /* else the ring is cold */
+                  .sharers = supply->node.world_size};
     RF_TRY(supply->node.executor->run(supply->node.executor, &run, error));
-
-    rf_writer notice = rf_message_start(RF_MSG_BUCKET, supply->ticket);
-    rf_put_region(&notice, rf_mapping_name(&feed->ring));
-    rf_put_u64(&notice, feed->packed++);
-    return rf_link_send(feed->link, notice, error);
+    return rf_link_count_buckets(feed->link, rf_stream_id(supply->ticket, &feed->ring),
+                                 ++feed->packed, error);
 }

@@ -14,11 +14,8 @@ typedef struct rf_feed {
 
     rf_table packing;
     uint64_t packing_serial; /* of the holdings that its addresses come from; 0 if there are none */
-    rf_mapping ring;
-
-    uint64_t ticket;        /* of the push in which the receiver last fetched */
-    uint64_t packed, freed; /* buckets, in that push */
-    int sharers;
+    rf_mapping ring;         /* once there is one, every push streams into it without being asked */
+    uint64_t packed;         /* buckets, in this push */
 } rf_feed;
 
 /* What a feed may use of the rank that it belongs to. */
@@ -28,6 +25,9 @@ typedef struct rf_supply {
     uint64_t ticket;       /* of the push in hand */
     uint64_t bucket_bytes; /* 0 for the default */
 } rf_supply;
+
+/* Starts the stream again, for a new push. */
+void rf_feed_rewind(rf_feed *feed, const rf_supply *supply);
 
 bool rf_feed_answers(rf_message_type type);
 

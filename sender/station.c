@@ -41,6 +41,8 @@ refit_status rf_station_begin(rf_station *station, refit_error *error)
     rf_node_start_update(&supply->node);
     RF_TRY(rf_source_refresh(&supply->source, &supply->node, error));
     rf_node_progress(&supply->node);
+    RF_EACH (feed, &station->feeds)
+        rf_feed_rewind(feed, supply);
     rf_lease_set(&supply->source.lease, supply->ticket);
     return REFIT_OK;
 }
@@ -73,7 +75,7 @@ static void grant_region(const rf_station *station, rf_link *link)
             if (region->id == link->wanted)
                 handle = opened = rf_registry_open_handle(region->id);
 
-    rf_packet grant = {RF_PACKET_GRANT, link->wanted};
+    rf_packet grant = {RF_PACKET_GRANT, link->wanted, 0};
     if (!rf_lifeline_send(link->lifeline, grant, handle))
         rf_lifeline_send(link->lifeline, grant, -1);
     link->wanted = 0;
@@ -87,7 +89,7 @@ static refit_status fail_feed(rf_station *station, rf_feed *feed, refit_status s
 {
     refit_error told;
     rf_set_message(&told, "sender rank %d failed: %s", station->supply.node.rank, error->message);
-    feed->ticket = 0;
+    rf_feed_close(feed, &station->supply);
     return rf_link_send(
         feed->link, rf_failure_message(station->supply.ticket, status, false, told.message), error);
 }
@@ -109,7 +111,7 @@ refit_status rf_station_work(rf_station *station, refit_error *error)
         if ((*link)->wanted)
             grant_region(station, *link);
 
-    rf_feed *feed = next_to_pack(station);
+    rf_feed *feed = node->poller.ready ? NULL : next_to_pack(station); /* messages come first */
     if (feed) {
         refit_status status = rf_feed_pack(feed, &station->supply, error);
         if (status != REFIT_OK)

@@ -10,7 +10,7 @@ typedef struct rf_run {
     uint64_t begin, end;
     uintptr_t to_shift, from_shift; /* added to the addresses, to put the stream in a ring slot */
     bool read_soon; /* what is written will be read at once, so it should stay in the cache */
-    int sharers;    /* processes that are copying on this machine at the same time */
+    int sharers;    /* it may use one in this many of the cores */
 } rf_run;
 
 typedef struct rf_executor rf_executor;

@@ -50,18 +50,19 @@ static void run_job(host_executor *executor, job *work)
     rf_pool_run(executor->pool, (executor->cores + sharers - 1) / sharers, tiles, run_tile, work);
 }
 
-static void copy_block(void *context, rf_block *block)
+static void copy_blocks(void *context, rf_block *blocks, size_t count)
 {
     const job *work = context;
-    block->stream = work->stream;
-    work->kernel(block);
+    for (size_t i = 0; i < count; i++)
+        blocks[i].stream = work->stream;
+    work->kernel(blocks, count);
 }
 
 static refit_status run_table(rf_executor *executor, const rf_run *run, refit_error *error)
 {
     (void)error;
     job work = {.run = run,
-                .visit = copy_block,
+                .visit = copy_blocks,
                 .stream = !run->read_soon && run->table->bytes >= STREAM_FROM_BYTES};
     run_job((host_executor *)executor, &work);
     return REFIT_OK;
@@ -76,9 +77,8 @@ static uint64_t hash_element(uint64_t place, uint64_t value)
 }
 
 /* The block's destination is never written: its addresses number the places in the tensor. */
-static void digest_block(void *context, rf_block *block)
+static void digest_block(job *work, const rf_block *block)
 {
-    job *work = context;
     uint64_t sum = 0, values[DIGEST_BATCH] = {0};
     rf_block batch = {
         .to = {(char *)values, 0, sizeof *values, block->to.dtype}, .from = block->from, .rows = 1};
@@ -87,12 +87,18 @@ static void digest_block(void *context, rf_block *block)
         for (int64_t done = 0; done < block->columns; done += batch.columns) {
             batch.columns = RF_MIN(DIGEST_BATCH, block->columns - done);
             batch.from.data = block->from.data + row * block->from.pitch + done * block->from.step;
-            work->kernel(&batch);
+            work->kernel(&batch, 1);
             for (int64_t i = 0; i < batch.columns; i++, place += (uint64_t)block->to.step)
                 sum += hash_element(place, values[i]);
         }
     }
     work->digest += sum;
+}
+
+static void digest_blocks(void *context, rf_block *blocks, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        digest_block(context, &blocks[i]);
 }
 
 static refit_status digest_box(rf_executor *executor, const rf_piece *piece, const rf_box *box,
@@ -107,7 +113,7 @@ static refit_status digest_box(rf_executor *executor, const rf_piece *piece, con
     refit_status status = rf_table_add(&table, box, rf_piece_side(&whole, 0),
                                        rf_piece_side(piece, piece->address), error);
     if (status == REFIT_OK) {
-        job work = {.run = &(rf_run){.table = &table, .end = table.end}, .visit = digest_block};
+        job work = {.run = &(rf_run){.table = &table, .end = table.end}, .visit = digest_blocks};
         run_job((host_executor *)executor, &work);
         *digest = work.digest;
     }

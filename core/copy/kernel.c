@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "copy/cast.h"
+#include "copy/scout.h"
 
 #include <stdalign.h>
 
@@ -14,9 +15,10 @@
 #define TEMPLATE static inline __attribute__((always_inline))
 
 enum {
-    LINE = 64,
-    READ_AHEAD = 2048,  /* bytes; hardware prefetch stops at each page's end */
-    SPOOL_BYTES = 1024, /* small, so that reading and writing memory stay interleaved */
+    LINE = RF_LINE,
+    READ_AHEAD = 8192,     /* bytes */
+    CHUNK_BYTES = 128,     /* small, so that prefetches, reads and writes stay interleaved */
+    LONG_ROW_BYTES = 1024, /* so long that its partial lines do not matter */
     TILE_SIDE = 64,
     TILE_ELEMENTS = TILE_SIDE * TILE_SIDE
 };
@@ -36,12 +38,6 @@ TEMPLATE void stream_line(char *to, const char *from)
 #endif
 }
 
-/* A prefetch never faults, so it may run past the end of the source. */
-TEMPLATE void prefetch(const char *from, uintptr_t ahead)
-{
-    __builtin_prefetch((const char *)((uintptr_t)from + ahead));
-}
-
 /* Copies with two moves of `size` bytes, which overlap unless `bytes` is twice that. */
 TEMPLATE void copy_ends(char *to, const char *from, size_t bytes, size_t size)
 {
@@ -50,19 +46,15 @@ TEMPLATE void copy_ends(char *to, const char *from, size_t bytes, size_t size)
 }
 
 /* memcpy without the call, which would cost more than a short row does. */
-TEMPLATE void copy_bytes(char *to, const char *from, size_t bytes, uintptr_t ahead)
+TEMPLATE void copy_bytes(char *to, const char *from, size_t bytes)
 {
-    if (bytes >= LINE) {
-        for (size_t at = 0; at + LINE < bytes; at += LINE) {
-            prefetch(from + at, ahead);
+    if (bytes > 2 * LINE) {
+        for (size_t at = 0; at + LINE < bytes; at += LINE)
             memcpy(to + at, from + at, LINE);
-        }
-        prefetch(from + bytes - 1, ahead);
         memcpy(to + bytes - LINE, from + bytes - LINE, LINE);
-        return;
-    }
-    prefetch(from, ahead);
-    if (bytes >= 32)
+    } else if (bytes >= LINE)
+        copy_ends(to, from, bytes, LINE);
+    else if (bytes >= 32)
         copy_ends(to, from, bytes, 32);
     else if (bytes >= 16)
         copy_ends(to, from, bytes, 16);
@@ -77,18 +69,13 @@ TEMPLATE void copy_bytes(char *to, const char *from, size_t bytes, uintptr_t ahe
 }
 
 /* Only whole, aligned lines can bypass the cache. */
-TEMPLATE void stream_bytes(char *to, const char *from, size_t bytes, uintptr_t ahead)
+TEMPLATE void stream_bytes(char *to, const char *from, size_t bytes)
 {
     size_t at = RF_MIN(-(uintptr_t)to % LINE, bytes);
-    if (at > 0)
-        memcpy(to, from, at);
-    for (; at + LINE <= bytes; at += LINE) {
-        if (ahead)
-            prefetch(from + at, ahead);
+    copy_bytes(to, from, at);
+    for (; at + LINE <= bytes; at += LINE)
         stream_line(to + at, from + at);
-    }
-    if (at < bytes)
-        memcpy(to + at, from + at, bytes - at);
+    copy_bytes(to + at, from + at, bytes - at);
 }
 
 TEMPLATE float load_float(const char *from, refit_dtype from_dtype, refit_dtype to_dtype)
@@ -122,121 +109,111 @@ TEMPLATE void store_float(char *to, float value, refit_dtype dtype)
 }
 
 /* Converts dense elements. Equal types have been turned into bytes by now. */
-TEMPLATE void convert(char *restrict to, const char *restrict from, size_t count, uintptr_t ahead,
+TEMPLATE void convert(char *restrict to, const char *restrict from, size_t count,
                       refit_dtype to_dtype, refit_dtype from_dtype)
 {
     size_t to_size = refit_dtype_size(to_dtype), from_size = refit_dtype_size(from_dtype);
-    if (to_dtype == from_dtype) {
-        copy_bytes(to, from, count, ahead);
-        return;
-    }
-    for (size_t at = 0; at < count * from_size; at += LINE)
-        prefetch(from + at, ahead);
-    for (size_t i = 0; i < count; i++)
-        store_float(to + i * to_size, load_float(from + i * from_size, from_dtype, to_dtype),
-                    to_dtype);
+    if (to_dtype == from_dtype)
+        copy_bytes(to, from, count);
+    else
+        for (size_t i = 0; i < count; i++)
+            store_float(to + i * to_size, load_float(from + i * from_size, from_dtype, to_dtype),
+                        to_dtype);
 }
 
-/* Collects casts and short rows into whole lines, so that they too can be streamed. */
-typedef struct spool {
-    char *to; /* where bytes[0] belongs */
-    size_t fill;
-    alignas(LINE) char bytes[2 * SPOOL_BYTES + LINE];
-} spool;
-
-TEMPLATE void drain_whole_lines(spool *s)
+/* Copies a block whose rows are dense on both sides. To stream casts and short rows, it collects
+ * them in a spool until they make whole lines. */
+TEMPLATE void copy_rows(const rf_block b, rf_scout *shared_scout, refit_dtype to_dtype,
+                        refit_dtype from_dtype)
 {
-    size_t kept = ((uintptr_t)s->to + s->fill) % LINE, sent = s->fill - kept;
-    stream_bytes(s->to, s->bytes, sent, 0);
-    if (kept > 0)
-        memcpy(s->bytes, s->bytes + sent, LINE);
-    s->to += sent;
-    s->fill = kept;
-}
-
-/* How far ahead to prefetch: along a long row, or else the same place some rows later. */
-static uintptr_t read_ahead(const rf_block *block)
-{
-    int64_t row_bytes = block->columns * block->from.step;
-    if (block->rows == 1 || row_bytes > 4 * READ_AHEAD)
-        return READ_AHEAD;
-    return (uintptr_t)((READ_AHEAD + row_bytes - 1) / row_bytes * block->from.pitch);
-}
-
-/* Copies a block whose rows are dense on both sides. */
-TEMPLATE void copy_rows(const rf_block *block, refit_dtype to_dtype, refit_dtype from_dtype)
-{
-    const rf_block b = *block;
     const size_t to_size = refit_dtype_size(to_dtype), from_size = refit_dtype_size(from_dtype);
-    const size_t columns = (size_t)b.columns, most = SPOOL_BYTES / to_size;
-    const uintptr_t ahead = read_ahead(&b);
-    spool s;
-    s.to = b.to.data;
-    s.fill = 0;
+    const size_t columns = (size_t)b.columns, chunk = CHUNK_BYTES / to_size;
+    rf_scout scout = *shared_scout; /* a local one can live in registers */
+    alignas(LINE) char spool[2 * CHUNK_BYTES + LINE];
+    char *home = b.to.data; /* where the spool's first byte belongs */
+    size_t fill = 0;
     for (int64_t row = 0; row < b.rows; row++) {
         char *to = b.to.data + row * b.to.pitch;
         const char *from = b.from.data + row * b.from.pitch;
-        if (b.stream && s.to + s.fill != to) {
-            stream_bytes(s.to, s.bytes, s.fill, 0);
-            s.to = to;
-            s.fill = 0;
+        if (b.stream && home + fill != to) {
+            stream_bytes(home, spool, fill);
+            home = to;
+            fill = 0;
         }
-        for (size_t done = 0; done < columns; done += most) {
-            size_t count = RF_MIN(most, columns - done);
-            convert(b.stream ? s.bytes + s.fill : to + done * to_size, from + done * from_size,
-                    count, ahead, to_dtype, from_dtype);
-            s.fill += b.stream ? count * to_size : 0;
-            if (s.fill >= SPOOL_BYTES)
-                drain_whole_lines(&s);
+        for (size_t done = 0; done < columns; done += chunk) {
+            size_t count = RF_MIN(chunk, columns - done);
+            rf_scout_advance(&scout, count * from_size);
+            convert(b.stream ? spool + fill : to + done * to_size, from + done * from_size, count,
+                    to_dtype, from_dtype);
+            fill += b.stream ? count * to_size : 0;
+            if (fill < CHUNK_BYTES)
+                continue;
+            size_t sent = fill - ((uintptr_t)home + fill) % LINE;
+            stream_bytes(home, spool, sent);
+            home += sent;
+            fill -= sent;
+            if (fill > 0)
+                memcpy(spool, spool + sent, LINE);
         }
     }
-    stream_bytes(s.to, s.bytes, s.fill, 0);
+    stream_bytes(home, spool, fill);
+    *shared_scout = scout;
 }
 
-TEMPLATE void cast_rows_from(const rf_block *block, refit_dtype from_dtype)
+TEMPLATE void cast_rows_from(const rf_block *block, rf_scout *scout, refit_dtype from_dtype)
 {
     refit_dtype to_dtype = block->to.dtype;
     if (to_dtype == REFIT_BF16 && from_dtype != REFIT_BF16)
-        copy_rows(block, REFIT_BF16, from_dtype);
+        copy_rows(*block, scout, REFIT_BF16, from_dtype);
     else if (to_dtype == REFIT_F16 && from_dtype != REFIT_F16)
-        copy_rows(block, REFIT_F16, from_dtype);
+        copy_rows(*block, scout, REFIT_F16, from_dtype);
     else if (to_dtype == REFIT_F32 && from_dtype != REFIT_F32)
-        copy_rows(block, REFIT_F32, from_dtype);
+        copy_rows(*block, scout, REFIT_F32, from_dtype);
     else if (from_dtype != REFIT_F64)
-        copy_rows(block, REFIT_F64, from_dtype);
+        copy_rows(*block, scout, REFIT_F64, from_dtype);
 }
 
-static void copy_rows_as_bytes(rf_block block)
+static void stream_long_row(char *to, const char *from, size_t bytes, rf_scout *shared_scout)
+{
+    rf_scout scout = *shared_scout;
+    for (size_t done = 0, count; done < bytes; done += count) {
+        count = RF_MIN(CHUNK_BYTES - (uintptr_t)(to + done) % LINE, bytes - done);
+        rf_scout_advance(&scout, count);
+        stream_bytes(to + done, from + done, count);
+    }
+    *shared_scout = scout;
+}
+
+static void copy_rows_as_bytes(rf_block block, rf_scout *scout)
 {
     block.columns *= block.to.step;
     block.to.step = block.from.step = 1;
-    if (!block.stream || block.columns < SPOOL_BYTES) {
-        copy_rows(&block, REFIT_U8, REFIT_U8);
+    if (block.stream ? block.columns < LONG_ROW_BYTES : !rf_block_suits_memcpy(&block)) {
+        copy_rows(block, scout, REFIT_U8, REFIT_U8);
         return;
     }
-    uintptr_t ahead = read_ahead(&block);
-    for (int64_t row = 0; row < block.rows; row++)
-        stream_bytes(block.to.data + row * block.to.pitch, block.from.data + row * block.from.pitch,
-                     (size_t)block.columns, ahead);
+    for (int64_t row = 0; row < block.rows; row++) {
+        char *to = block.to.data + row * block.to.pitch;
+        const char *from = block.from.data + row * block.from.pitch;
+        if (block.stream)
+            stream_long_row(to, from, (size_t)block.columns, scout);
+        else
+            memcpy(to, from, (size_t)block.columns);
+    }
 }
 
-static void copy_dense(const rf_block *block)
+static void copy_dense(const rf_block *block, rf_scout *scout)
 {
     if (block->from.dtype == block->to.dtype)
-        copy_rows_as_bytes(*block);
+        copy_rows_as_bytes(*block, scout);
     else if (block->from.dtype == REFIT_F32)
-        cast_rows_from(block, REFIT_F32);
+        cast_rows_from(block, scout, REFIT_F32);
     else if (block->from.dtype == REFIT_BF16)
-        cast_rows_from(block, REFIT_BF16);
+        cast_rows_from(block, scout, REFIT_BF16);
     else if (block->from.dtype == REFIT_F16)
-        cast_rows_from(block, REFIT_F16);
+        cast_rows_from(block, scout, REFIT_F16);
     else
-        cast_rows_from(block, REFIT_F64);
-}
-
-static bool is_dense(const rf_plane *plane)
-{
-    return plane->step == (int64_t)refit_dtype_size(plane->dtype);
+        cast_rows_from(block, scout, REFIT_F64);
 }
 
 static bool is_transposed(const rf_plane *plane, int64_t rows)
@@ -290,16 +267,16 @@ static void copy_tile(const rf_block *block)
     alignas(LINE) char gathered[TILE_ELEMENTS * sizeof(double)];
     alignas(LINE) char cast[TILE_ELEMENTS * sizeof(double)];
     rf_block dense = *block;
-    if (!is_dense(&block->from)) {
+    if (!rf_plane_is_dense(&block->from)) {
         dense.from = dense_plane(gathered, block->columns, block->from.dtype);
         rearrange(dense.from, block->from, block->rows, block->columns);
     }
-    if (!is_dense(&block->to)) {
+    if (!rf_plane_is_dense(&block->to)) {
         dense.to = dense_plane(cast, block->columns, block->to.dtype);
         dense.stream = false;
     }
-    copy_dense(&dense);
-    if (!is_dense(&block->to))
+    copy_dense(&dense, &(rf_scout){0});
+    if (!rf_plane_is_dense(&block->to))
         rearrange(block->to, dense.to, block->rows, block->columns);
 }
 
@@ -321,10 +298,14 @@ static void copy_strided(const rf_block *block)
     }
 }
 
-void RF_KERNEL(const rf_block *block)
+void RF_KERNEL(const rf_block *blocks, size_t count)
 {
-    if (is_dense(&block->to) && is_dense(&block->from))
-        copy_dense(block);
-    else
-        copy_strided(block);
+    rf_scout scout = {.next = blocks, .end = blocks + count};
+    rf_scout_advance(&scout, READ_AHEAD);
+    for (const rf_block *block = blocks; block < blocks + count; block++) {
+        if (rf_plane_is_dense(&block->to) && rf_plane_is_dense(&block->from))
+            copy_dense(block, &scout);
+        else
+            copy_strided(block);
+    }
 }

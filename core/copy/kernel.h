@@ -18,7 +18,7 @@ typedef struct rf_block {
     bool stream; /* write past the cache; the caller must then call rf_stream_fence */
 } rf_block;
 
-typedef void rf_kernel(const rf_block *block);
+typedef void rf_kernel(const rf_block *blocks, size_t count);
 
 rf_kernel rf_kernel_portable;
 

@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/system.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -18,13 +19,22 @@ struct rf_pool {
     rf_task *task;
     void *context;
     size_t count;
-    atomic_size_t next;
+    size_t parts;
+    atomic_size_t taken[RF_POOL_MAX_THREADS]; /* tasks, from each part */
 };
 
+/* A thread starts on the part that belongs to its core, and then helps with the others. So one
+ * core tends to pack and unpack the same stretch of a ring, which then never leaves its cache. */
 static void run_tasks(rf_pool *pool)
 {
-    for (size_t index; (index = pool->next++) < pool->count;)
-        pool->task(pool->context, index);
+    size_t home = (size_t)sched_getcpu();
+    for (size_t turn = 0; turn < pool->parts; turn++) {
+        size_t part = (home + turn) % pool->parts;
+        size_t first = pool->count * part / pool->parts,
+               end = pool->count * (part + 1) / pool->parts;
+        for (size_t index; (index = first + pool->taken[part]++) < end;)
+            pool->task(pool->context, index);
+    }
 }
 
 static void *help(void *argument)
@@ -98,8 +108,10 @@ void rf_pool_run(rf_pool *pool, int threads, size_t count, rf_task *task, void *
     pool->task = task;
     pool->context = context;
     pool->count = count;
-    pool->next = 0;
     int helpers = (int)RF_MIN((size_t)RF_MIN(threads, RF_POOL_MAX_THREADS), count) - 1;
+    pool->parts = (size_t)helpers + 1;
+    for (size_t part = 0; part < pool->parts; part++)
+        pool->taken[part] = 0;
     if (helpers > 0)
         call_helpers(pool, helpers);
     run_tasks(pool);

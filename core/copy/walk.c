@@ -1,5 +1,7 @@
 #include "copy/walk.h"
 
+#define BATCH_BLOCKS 64
+
 /* The largest block that starts at the copy's element `first` and has at most `count` elements. */
 static rf_block block_at(const rf_run *run, const rf_copy *copy, int64_t first, int64_t count)
 {
@@ -28,23 +30,24 @@ static rf_block block_at(const rf_run *run, const rf_copy *copy, int64_t first, 
     return block;
 }
 
-static void walk_copy(const rf_run *run, const rf_copy *copy, rf_block_visitor *visit,
-                      void *context)
-{
-    uint64_t size = refit_dtype_size(copy->to_dtype);
-    int64_t first = (int64_t)((RF_MAX(run->begin, copy->position) - copy->position) / size);
-    int64_t end = (int64_t)(RF_MIN(run->end - copy->position, copy->bytes) / size);
-    while (first < end) {
-        rf_block block = block_at(run, copy, first, end - first);
-        first += block.rows * block.columns;
-        visit(context, &block);
-    }
-}
-
 void rf_walk(const rf_run *run, rf_block_visitor *visit, void *context)
 {
+    rf_block batch[BATCH_BLOCKS];
+    size_t count = 0;
     const rf_copy *last = run->table->copies.items + run->table->copies.count;
     for (const rf_copy *copy = rf_table_find(run->table, run->begin);
-         copy < last && copy->position < run->end; copy++)
-        walk_copy(run, copy, visit, context);
+         copy < last && copy->position < run->end; copy++) {
+        uint64_t size = refit_dtype_size(copy->to_dtype);
+        int64_t first = (int64_t)((RF_MAX(run->begin, copy->position) - copy->position) / size);
+        int64_t end = (int64_t)(RF_MIN(run->end - copy->position, copy->bytes) / size);
+        while (first < end) {
+            batch[count] = block_at(run, copy, first, end - first);
+            first += batch[count].rows * batch[count].columns;
+            if (++count == BATCH_BLOCKS) {
+                visit(context, batch, count);
+                count = 0;
+            }
+        }
+    }
+    visit(context, batch, count);
 }

@@ -5,7 +5,8 @@
 #include "copy/executor.h"
 #include "copy/kernel.h"
 
-typedef void rf_block_visitor(void *context, rf_block *block);
+/* Blocks come in batches, so that a kernel can read ahead from one into the next. */
+typedef void rf_block_visitor(void *context, rf_block *blocks, size_t count);
 
 void rf_walk(const rf_run *run, rf_block_visitor *visit, void *context);
 

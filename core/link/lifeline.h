@@ -1,5 +1,6 @@
-/* A lifeline is the Unix socket that runs beside each ZeroMQ connection. It does the two things
- * that ZeroMQ cannot: it carries descriptors, and it hangs up as soon as the peer dies. */
+/* A lifeline is the Unix socket that runs beside each ZeroMQ connection. It does what ZeroMQ
+ * cannot: it carries descriptors, it hangs up as soon as the peer dies, and it passes a ring's
+ * slots back and forth without waking an I/O thread on each side. */
 #ifndef RF_LIFELINE_H
 #define RF_LIFELINE_H
 
@@ -10,11 +11,12 @@ typedef enum rf_packet_kind {
     RF_PACKET_HELLO = 1, /* value: the dialler's routing id */
     RF_PACKET_WANT,      /* value: a region's id */
     RF_PACKET_GRANT,     /* value: that id; with its descriptor, unless the region is gone */
-    RF_PACKET_GOODBYE    /* value: how many messages were sent before closing */
+    RF_PACKET_SLOTS,     /* value: a stream; count: buckets that the sending side is done with */
+    RF_PACKET_GOODBYE    /* count: messages sent before closing */
 } rf_packet_kind;
 
 typedef struct rf_packet {
-    uint64_t kind, value;
+    uint64_t kind, value, count;
 } rf_packet;
 
 /* `handle` is a descriptor to pass, or -1. Never blocks, and never raises SIGPIPE. */

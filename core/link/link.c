@@ -68,7 +68,7 @@ refit_status rf_link_dial(rf_link *link, void *context, const rf_endpoint *endpo
     /* The hello goes first, so that the hub can always tell whose a message is. Its first byte
      * is set because ZeroMQ reserves routing ids that start with zero. */
     uint64_t id = rf_random_id() | 1;
-    rf_lifeline_send(lifeline, (rf_packet){RF_PACKET_HELLO, id}, -1);
+    rf_lifeline_send(lifeline, (rf_packet){RF_PACKET_HELLO, id, 0}, -1);
     void *socket = rf_socket_create(context, ZMQ_DEALER);
     if (!socket || zmq_setsockopt(socket, ZMQ_ROUTING_ID, &id, sizeof id) != 0 ||
         zmq_connect(socket, url.text) != 0) {
@@ -92,7 +92,7 @@ void rf_link_close(rf_link *link)
         zmq_close(link->socket);
     }
     if (!rf_link_hung_up(link))
-        rf_lifeline_send(link->lifeline, (rf_packet){RF_PACKET_GOODBYE, link->sent}, -1);
+        rf_lifeline_send(link->lifeline, (rf_packet){RF_PACKET_GOODBYE, 0, link->sent}, -1);
     rf_private_close(&link->lifeline);
     if (link->granted_handle >= 0)
         close(link->granted_handle);
@@ -137,6 +137,21 @@ bool rf_link_receive(rf_link *link, rf_message *message)
     return true;
 }
 
+refit_status rf_link_count_buckets(rf_link *link, uint64_t stream, uint64_t count,
+                                   refit_error *error)
+{
+    if (rf_link_hung_up(link) ||
+        rf_lifeline_send(link->lifeline, (rf_packet){RF_PACKET_SLOTS, stream, count}, -1) ||
+        errno == EPIPE || errno == ECONNRESET) /* reading the lifeline will show the hang-up */
+        return REFIT_OK;
+    return rf_fail_errno(error, "passing a bucket to a peer");
+}
+
+uint64_t rf_link_peer_buckets(const rf_link *link, uint64_t stream)
+{
+    return link->slots.value == stream ? link->slots.count : 0;
+}
+
 void rf_link_watch(const rf_link *link, rf_poller *poller)
 {
     if (!rf_link_is_open(link))
@@ -157,9 +172,11 @@ static void take_packet(rf_link *link, rf_packet packet, int handle)
         link->granted = packet.value;
         link->granted_handle = handle;
         handle = unused;
+    } else if (packet.kind == RF_PACKET_SLOTS) {
+        link->slots = packet;
     } else if (packet.kind == RF_PACKET_GOODBYE) {
         link->said_goodbye = true;
-        link->promised = packet.value;
+        link->promised = packet.count;
     }
     if (handle >= 0)
         close(handle);

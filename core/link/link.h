@@ -5,6 +5,7 @@
 #include "link/endpoint.h"
 #include "link/lifeline.h"
 #include "link/poller.h"
+#include "memory/memory.h"
 #include "wire/protocol.h"
 
 #include <zmq.h>
@@ -20,6 +21,7 @@ typedef struct rf_link {
     uint64_t wanted;                   /* a region that the peer has asked for, or 0 */
     uint64_t granted;                  /* a region that the peer has answered for, or 0 */
     int granted_handle;
+    rf_packet slots; /* the latest RF_PACKET_SLOTS */
 } rf_link;
 
 typedef struct rf_message {
@@ -53,6 +55,17 @@ refit_status rf_link_send(rf_link *link, rf_writer message, refit_error *error);
 
 /* For a dialled link; a hub receives for its own. */
 bool rf_link_receive(rf_link *link, rf_message *message);
+
+/* A stream is the buckets of one push through one ring. Each side counts those it is done with:
+ * the sender when it has packed one, and the receiver when it has unpacked one. */
+static inline uint64_t rf_stream_id(uint64_t ticket, const rf_mapping *ring)
+{
+    return ticket + ring->id;
+}
+
+refit_status rf_link_count_buckets(rf_link *link, uint64_t stream, uint64_t count,
+                                   refit_error *error);
+uint64_t rf_link_peer_buckets(const rf_link *link, uint64_t stream);
 
 void rf_link_watch(const rf_link *link, rf_poller *poller);
 void rf_link_read_lifeline(rf_link *link);

@@ -28,7 +28,10 @@ typedef struct planner {
 static refit_status add_claim(planner *p, const rf_replica *replica, rf_claim claim)
 {
     claim.source = replica->index;
-    if (!RF_APPEND(&p->plan->claims[replica->sender], claim))
+    rf_claims *claims = &p->plan->claims[replica->sender];
+    rf_move move = {replica->sender, (uint32_t)claims->count};
+    bool moves = claim.kind == RF_CLAIM_DIRECT || claim.kind == RF_CLAIM_BUCKET;
+    if (!RF_APPEND(claims, claim) || (moves && !RF_APPEND(&p->plan->moves, move)))
         return rf_fail_memory(p->error, "a plan");
     return REFIT_OK;
 }
@@ -225,6 +228,7 @@ void rf_plan_free(rf_plan *plan)
     for (size_t sender = 0; sender < plan->sender_count; sender++)
         free(plan->claims[sender].items);
     free(plan->claims);
+    free(plan->moves.items);
     free(plan->comparisons.items);
     rf_arena_free(&plan->arena);
     *plan = (rf_plan){0};

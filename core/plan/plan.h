@@ -18,9 +18,17 @@ typedef struct rf_comparison {
     uint32_t written, other;
 } rf_comparison;
 
+/* A claim that moves bytes. */
+typedef struct rf_move {
+    uint32_t sender, claim;
+} rf_move;
+
 typedef struct rf_plan {
     rf_claims *claims; /* one list for each sender */
     size_t sender_count;
+    /* In the order of the targets, not the senders. An engine's ranks then read the same stretch
+     * of a source at about the same time, and share what the hardware prefetches. */
+    RF_ARRAY(rf_move) moves;
     RF_ARRAY(rf_comparison) comparisons;
     rf_arena arena;
 } rf_plan;

@@ -37,8 +37,7 @@ typedef enum rf_message_type {
     RF_MSG_DIGEST,
     RF_MSG_DIGESTS,
     RF_MSG_FETCH,
-    RF_MSG_BUCKET,
-    RF_MSG_FREE,
+    RF_MSG_RING,
     RF_MSG_END
 } rf_message_type;
 

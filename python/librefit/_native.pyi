@@ -7,11 +7,14 @@ from torch import Tensor
 Described: TypeAlias = tuple[str, Tensor, tuple[int, ...], tuple[int, ...]]
 # Called as an update starts. None means that nothing has changed.
 Look: TypeAlias = Callable[[], list[Described] | None]
-# version, bytes, seconds, staging bytes, receivers, why, bytes by route
-Figures: TypeAlias = tuple[int, int, float, int, int, str, dict[str, int]]
+# bytes by route, version, bytes, seconds, staging bytes, receivers, why
+Figures: TypeAlias = tuple[dict[str, int], int, int, float, int, int, str]
 
-def fingerprint(tensors: list[Tensor], /) -> bytes:
-    """Return bytes that change with any tensor's address, device, type, shape or strides."""
+def fingerprint(tensors: list[Tensor], hints: bytes, /) -> bytes:
+    """Return bytes that change with any tensor's address, device, type, shape or strides.
+
+    `hints` may hold two addresses for each tensor, which are prefetched.
+    """
 
 class Peer:
     """A receiver if `role` is an engine's name; a sender if it is (receivers, bucket_bytes)."""

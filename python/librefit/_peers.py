@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
@@ -19,17 +18,24 @@ from librefit._survey import Survey
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_Result = TypeVar("_Result")
 _Argument = TypeVar("_Argument")
 
 _NEXT_VERSION = -1
 _WAIT_FOREVER = -1.0
 
 
-@dataclass(frozen=True)
+class Routes(dict[str, int]):
+    """Bytes by route. A route that was not used is absent, and reads as 0."""
+
+    def __missing__(self, route: str) -> int:
+        return 0
+
+
+@dataclass(slots=True)
 class Report:
     """One finished update. A sender's `bytes` and `routes` count all the receivers."""
 
+    routes: Routes
     version: int
     bytes: int
     seconds: float
@@ -38,12 +44,6 @@ class Report:
     receivers: int
     why: str
     """Why some bytes did not take the direct route, or ""."""
-    routes: Counter[str]
-    """Bytes by route. A route that was not used reads as 0."""
-
-
-def _report(figures: _native.Figures) -> Report:
-    return Report(*figures[:-1], +Counter(figures[-1]))
 
 
 def _positive(name: str, value: _Argument | None) -> _Argument | Literal[0]:
@@ -82,24 +82,15 @@ class _Peer:
         weakref.finalize(self, self._native.close)
 
     def _update(
-        self, call: Callable[[_native.Look, _Argument], _Result], arg: _Argument
-    ) -> _Result:
-        survey, looked = self._survey, False
-
-        def look() -> list[_native.Described] | None:
-            nonlocal looked
-            looked = True
-            return survey.look()
-
+        self, call: Callable[[_native.Look, _Argument], _native.Figures | None], argument: _Argument
+    ) -> Report | None:
         try:
-            return call(look, arg)
+            figures = call(self._survey.look, argument)
         except BaseException:
-            if looked:
-                survey.forget()  # the C side may have refused what it saw
+            self._survey.forget()  # the C side may have refused what it was shown
             raise
-        finally:
-            if looked:
-                survey.release()
+        self._survey.release()
+        return None if figures is None else Report(Routes(figures[0]), *figures[1:])
 
     def close(self) -> None:
         """Let go of the sockets and mappings. A call that is waiting in another thread fails."""
@@ -148,9 +139,9 @@ class Sender(_Peer):
         """
         if version is not None and version < 0:
             raise UsageError(f"version is {version}; it must not be negative")
-        return _report(
-            self._update(self._native.push, _NEXT_VERSION if version is None else version)
-        )
+        report = self._update(self._native.push, _NEXT_VERSION if version is None else version)
+        assert report is not None
+        return report
 
 
 class Receiver(_Peer):
@@ -182,8 +173,7 @@ class Receiver(_Peer):
         """Wait for one update and write it in place. Return None if none came in `wait` seconds."""
         if wait is not None and wait < 0:
             raise UsageError(f"wait is {wait}; it must not be negative")
-        figures = self._update(self._native.pull, _WAIT_FOREVER if wait is None else wait)
-        return None if figures is None else _report(figures)
+        return self._update(self._native.pull, _WAIT_FOREVER if wait is None else wait)
 
     @property
     def state(self) -> Literal["empty", "ready", "torn"]:

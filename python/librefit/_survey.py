@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from array import array
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -31,24 +32,22 @@ class Survey:
 
     def forget(self) -> None:
         """Make the next look describe everything."""
-        self._seen: tuple[list[Place], bytes] | None = None
+        self._seen: tuple[bytes, list[Place]] | None = None
+        self._hints = b""
         self._pieces: list[Piece] | None = None
         self._places: list[Place] = []
         self._views: list[torch.Tensor] = []
 
     def look(self) -> list[Described] | None:
         """Return the pieces, or None if they are as they were."""
-        weights = resolve(self._source)
-        if not isinstance(weights, Mapping) and not isinstance(weights, list):
-            weights = list(weights)
-        if self._pieces is None or weights != self._pieces:
-            self._flatten(weights)
-        seen = (self._places, _native.fingerprint(self._views))
-        if self._seen is not None and seen[1] == self._seen[1] and _same(seen[0], self._seen[0]):
+        if self._pieces is None or self._pieces != self._source:
+            self._flatten(resolve(self._source))
+        seen = (_native.fingerprint(self._views, self._hints), self._places)
+        if seen == self._seen:
             return None
         described = map(_describe, self._places, self._views)
         pieces = [piece for piece in described if piece is not None]
-        self._seen = seen
+        self._seen, self._hints = seen, _hints(self._views)
         return pieces
 
     def release(self) -> None:
@@ -56,7 +55,7 @@ class Survey:
         if self._pieces is None:
             self._views = []
 
-    def _flatten(self, weights: Mapping[str, torch.Tensor] | list[Any]) -> None:
+    def _flatten(self, weights: Mapping[str, torch.Tensor] | Iterable[Any]) -> None:
         self._pieces, self._places, self._views = None, [], []
         for name, tensor, shape, offset in _entries(weights):
             if self._skips and self._skipped(str(name)):
@@ -71,20 +70,24 @@ class Survey:
             self._pieces = list(weights)  # type: ignore[arg-type]
 
 
-def _same(places: list[Place], others: list[Place]) -> bool:
-    return places is others or places == others
+def _hints(views: list[torch.Tensor]) -> bytes:
+    addresses = (at for view in views for at in (view._cdata, torch._C._storage_id(view)))
+    return array("Q", addresses).tobytes()
 
 
-def _entries(weights: Mapping[str, torch.Tensor] | list[Any]) -> Iterable[tuple[Any, ...]]:
+def _entries(weights: Mapping[str, torch.Tensor] | Iterable[Any]) -> Iterable[tuple[Any, ...]]:
     if isinstance(weights, Mapping):
         return ((name, tensor, None, None) for name, tensor in weights.items())
-    for item in weights:
-        if not isinstance(item, Piece):
-            raise UsageError(
-                f"a list must hold Piece objects, not {type(item).__name__}; "
-                "give named tensors as a dict"
-            )
-    return ((piece.name, piece.tensor, piece.shape, piece.offset) for piece in weights)
+    return map(_piece_entry, weights)
+
+
+def _piece_entry(piece: object) -> tuple[Any, ...]:
+    if not isinstance(piece, Piece):
+        raise UsageError(
+            f"a list must hold Piece objects, not {type(piece).__name__}; "
+            "give named tensors as a dict"
+        )
+    return piece.name, piece.tensor, piece.shape, piece.offset
 
 
 def _describe(place: Place, view: torch.Tensor) -> Described | None:

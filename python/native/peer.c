@@ -170,6 +170,22 @@ static bool enter(peer *self, bool open, PyObject *look)
     return true;
 }
 
+static PyObject *used_routes(const refit_report *report)
+{
+    static const char *const names[REFIT_ROUTE_COUNT] = {
+        [REFIT_ROUTE_DIRECT] = "direct", [REFIT_ROUTE_BUCKET] = "bucket"};
+    PyObject *routes = PyDict_New();
+    for (int route = 0; routes && route < REFIT_ROUTE_COUNT; route++) {
+        if (report->route_bytes[route] == 0)
+            continue;
+        PyObject *bytes = PyLong_FromUnsignedLongLong(report->route_bytes[route]);
+        if (!bytes || PyDict_SetItemString(routes, names[route], bytes) < 0)
+            Py_CLEAR(routes);
+        Py_XDECREF(bytes);
+    }
+    return routes;
+}
+
 static PyObject *leave(peer *self, refit_status status, const refit_report *report,
                        const refit_error *error)
 {
@@ -180,10 +196,9 @@ static PyObject *leave(peer *self, refit_status status, const refit_report *repo
     else if (status != REFIT_OK)
         native_raise(status, error);
     else
-        result = Py_BuildValue("LKdKis{sKsK}", report->version, report->bytes, report->seconds,
-                               report->staging_bytes, report->receivers, report->why, "direct",
-                               report->route_bytes[REFIT_ROUTE_DIRECT], "bucket",
-                               report->route_bytes[REFIT_ROUTE_BUCKET]);
+        result =
+            Py_BuildValue("NLKdKis", used_routes(report), report->version, report->bytes,
+                          report->seconds, report->staging_bytes, report->receivers, report->why);
     PyMem_Free(self->pieces);
     self->pieces = NULL;
     Py_CLEAR(self->looked);

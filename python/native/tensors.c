@@ -2,6 +2,11 @@
  * Python call. That is what lets every tensor be looked at afresh on every update. */
 #include "native.h"
 
+#include <string.h>
+
+#define CACHE_LINE ((uintptr_t)64)
+#define PREFETCH_AHEAD 8
+
 /* The parts of the DLPack 1.x ABI that are used here. */
 typedef struct dl_tensor {
     char *data;
@@ -59,18 +64,36 @@ static int64_t *write_print(int64_t *out, const dl_tensor *tensor)
     return out;
 }
 
-PyObject *native_fingerprint(PyObject *module, PyObject *tensors)
+/* Reading a tensor chases three pointers, each a cache miss. `hints` has, for each tensor, where
+ * its two C++ objects were at the last look. They are only prefetched, so stale ones do no harm. */
+static void prefetch_tensor(PyObject *tensors, const char *hints, Py_ssize_t index)
+{
+    const char *objects[2];
+    memcpy(objects, hints + (size_t)index * sizeof objects, sizeof objects);
+    __builtin_prefetch(PyList_GetItem(tensors, index));
+    for (uintptr_t at = 0; at < 4 * CACHE_LINE; at += CACHE_LINE)
+        __builtin_prefetch((const char *)((uintptr_t)objects[0] + at));
+    for (uintptr_t at = 0; at < 2 * CACHE_LINE; at += CACHE_LINE)
+        __builtin_prefetch((const char *)((uintptr_t)objects[1] + at));
+}
+
+PyObject *native_fingerprint(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    Py_ssize_t count = PyList_Size(tensors);
-    if (count < 0)
+    PyObject *tensors;
+    const char *hints;
+    Py_ssize_t hint_bytes;
+    if (!PyArg_ParseTuple(arguments, "O!y#", &PyList_Type, &tensors, &hints, &hint_bytes))
         return NULL;
+    Py_ssize_t count = PyList_Size(tensors), hinted = hint_bytes / (Py_ssize_t)(2 * sizeof(void *));
     int64_t *prints = PyMem_Malloc((size_t)count * (2 + 2 * REFIT_MAX_DIMS) * sizeof *prints);
     if (!prints)
         return PyErr_NoMemory();
 
     int64_t *end = prints;
     for (Py_ssize_t i = 0; i < count; i++) {
+        if (i + PREFETCH_AHEAD < count && i + PREFETCH_AHEAD < hinted)
+            prefetch_tensor(tensors, hints, i + PREFETCH_AHEAD);
         dl_tensor tensor;
         if (exchange->view(PyList_GetItem(tensors, i), &tensor) != 0) {
             PyErr_Clear(); /* it counts as a change, and describing it will name the tensor */

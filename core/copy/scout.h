@@ -1,0 +1,67 @@
+/* A scout prefetches the source a fixed distance ahead of the copy, across rows and blocks. The
+ * hardware's prefetcher takes kilobytes to find each new run, which is all of a short one. */
+#ifndef RF_SCOUT_H
+#define RF_SCOUT_H
+
+#include "base/array.h"
+#include "copy/kernel.h"
+
+#define RF_LINE 64
+
+/* All zeros is a scout with nothing to fetch. */
+typedef struct rf_scout {
+    uintptr_t at, row_end;
+    int64_t row_bytes, pitch, rows_left;
+    const rf_block *next, *end;
+} rf_scout;
+
+static inline bool rf_plane_is_dense(const rf_plane *plane)
+{
+    return plane->step == (int64_t)refit_dtype_size(plane->dtype);
+}
+
+/* Long runs into the cache are best left to memcpy, which need not read the lines it fills. */
+static inline bool rf_block_suits_memcpy(const rf_block *block)
+{
+    return !block->stream && block->to.dtype == block->from.dtype &&
+           block->columns * block->to.step >= 16384;
+}
+
+static inline bool rf_block_is_scouted(const rf_block *block)
+{
+    return rf_plane_is_dense(&block->to) && rf_plane_is_dense(&block->from) &&
+           !rf_block_suits_memcpy(block);
+}
+
+static inline __attribute__((always_inline)) bool rf_scout_next_row(rf_scout *scout)
+{
+    if (scout->rows_left > 0) {
+        scout->rows_left--;
+        scout->row_end += (uintptr_t)scout->pitch;
+    } else {
+        while (scout->next != scout->end && !rf_block_is_scouted(scout->next))
+            scout->next++;
+        if (scout->next == scout->end)
+            return false;
+        const rf_block *block = scout->next++;
+        scout->row_bytes = block->columns * block->from.step;
+        scout->pitch = block->from.pitch;
+        scout->rows_left = block->rows - 1;
+        scout->row_end = (uintptr_t)block->from.data + (uintptr_t)scout->row_bytes;
+    }
+    scout->at = scout->row_end - (uintptr_t)scout->row_bytes;
+    return true;
+}
+
+static inline __attribute__((always_inline)) void rf_scout_advance(rf_scout *scout, size_t bytes)
+{
+    while (bytes > 0 && (scout->at < scout->row_end || rf_scout_next_row(scout))) {
+        uintptr_t end = RF_MIN(scout->at + bytes, scout->row_end);
+        for (uintptr_t line = scout->at - scout->at % RF_LINE; line < end; line += RF_LINE)
+            __builtin_prefetch((const void *)line);
+        bytes -= end - scout->at;
+        scout->at = end;
+    }
+}
+
+#endif
