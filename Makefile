@@ -1,10 +1,12 @@
 # Everything that is built or installed, apart from system packages, goes under build/.
 RELEASE := build/release
 SANITIZED := build/sanitized
+SANITIZED_OPTIONS := -Dtests=true -Doptimization=1 -Ddebug=true -Db_lundef=false \
+	-Db_sanitize=address,undefined -Dc_args=-fno-sanitize-recover=all
 VENV := build/venv
-C_FILES = $(shell find include core sender plugin cli examples python tests -name '*.[ch]')
+C_FILES = $(shell find include core sender plugin cli examples python tests/c -name '*.[ch]')
 
-.PHONY: all demo test test-c test-python python lint format clean
+.PHONY: all demo test test-c test-python tested-release sanitized python lint format clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,MESON OPTIONS)
@@ -22,18 +24,21 @@ demo: all
 
 test: test-c test-python
 
-test-c: all
+test-c: tested-release sanitized
+	$(RELEASE)/tests/c/tests
+	$(SANITIZED)/tests/c/tests
+
+tested-release: all
 	@scripts/setup test
 	meson configure $(RELEASE) -Dtests=true
 	ninja -C $(RELEASE)
-	$(RELEASE)/tests/c/tests
-	$(call build,$(SANITIZED),-Dtests=true -Dwerror=true -Doptimization=1 -Ddebug=true \
-		-Db_sanitize=address$(COMMA)undefined -Db_lundef=false)
-	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 $(SANITIZED)/tests/c/tests
-COMMA := ,
 
-test-python: all python
-	$(VENV)/bin/python -m pytest -q
+sanitized:
+	@scripts/setup build test
+	$(call build,$(SANITIZED),$(SANITIZED_OPTIONS))
+
+test-python: python sanitized
+	REFIT_COMMAND=$(SANITIZED)/cli/refit $(VENV)/bin/python -m pytest -q
 
 $(VENV)/installed: requirements-dev.txt
 	@scripts/setup build test
@@ -46,10 +51,8 @@ python: $(VENV)/installed
 	. $(VENV)/bin/activate && pip install -q --no-build-isolation --no-deps \
 		--config-settings=build-dir=build/wheel .
 
-lint: python
+lint: python tested-release
 	@scripts/setup lint
-	$(call build,$(RELEASE))
-	meson configure $(RELEASE) -Dtests=true && ninja -C $(RELEASE) build.ninja
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter-out python/% %.h,$(C_FILES)) | \
 		xargs -P $$(nproc) -n 4 clang-tidy --quiet -p $(RELEASE)

@@ -4,24 +4,34 @@
 #include "prepare.h"
 #include "transfer.h"
 
+#include <math.h>
+
+/* A pull that starts just after a push has failed may be the one that push was meant for, and must
+ * not wait for ever. It may equally be waiting for the retry, so that gets a moment to come. */
+#define MISSED_FAILURE_LIFE 10.0
+#define RETRY_WAIT 0.5
+
 static refit_status await_offer(rf_session *session, double wait, refit_error *error)
 {
     rf_node *node = &session->node;
-    double give_up_at = rf_now() + wait;
-    rf_session_serve(session, true); /* what came before the call is not news to this pull */
-    session->pulling = true;
-    for (;;) {
-        RF_TRY(rf_session_take_failure(session, error));
+    rf_session_serve(session, true);
+    double start = session->pulling_since = rf_now();
+    double end = wait < 0 ? INFINITY : start + wait;
+    if (session->missed_at > 0 && start - session->missed_at > MISSED_FAILURE_LIFE)
+        session->failure = REFIT_OK;
+
+    for (double now = start;; now = rf_now()) {
+        if (rf_session_has_failed(session) || now >= start + RETRY_WAIT)
+            RF_TRY(rf_session_take_failure(session, error));
         if (session->offer.state == RF_OFFER_PENDING)
             return REFIT_OK;
-        double left = give_up_at - rf_now();
-        if (wait >= 0 && left <= 0)
+        if (now >= end) {
+            session->failure = REFIT_OK;
             return rf_fail(error, REFIT_NO_UPDATE, "no update came");
-
+        }
+        double until = session->failure == REFIT_OK ? end : RF_MIN(end, start + RETRY_WAIT);
         double longest = rf_session_watch(session, &node->poller);
-        if (wait >= 0 && (longest < 0 || left < longest))
-            longest = left;
-        RF_TRY(rf_node_wait(node, longest, error));
+        RF_TRY(rf_node_wait(node, RF_MIN(longest, until - now), error));
         rf_session_serve(session, node->poller.stirred);
     }
 }
@@ -114,6 +124,6 @@ refit_status rf_pull(rf_session *session, rf_weights *weights, double wait, refi
         session->offer = (rf_offer){0};
         rf_session_take_failure(session, NULL); /* a failure after the commit is moot */
     }
-    session->pulling = false;
+    session->pulling_since = 0;
     return status;
 }

@@ -26,7 +26,7 @@ struct refit_receiver {
 static void update_flag(refit_receiver *receiver)
 {
     const rf_session *session = &receiver->session;
-    bool due = session->offer.state == RF_OFFER_PENDING || session->failure != REFIT_OK;
+    bool due = session->offer.state == RF_OFFER_PENDING || rf_session_has_failed(session);
     eventfd_t ignored;
     if (due && !receiver->raised)
         eventfd_write(receiver->flag, 1);

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,9 +44,11 @@ void rf_session_close(rf_session *session)
 /* The first failure is the cause; later ones follow from it. */
 static void set_failure(rf_session *session, refit_status status, const refit_error *why)
 {
-    if (session->failure != REFIT_OK)
+    if (rf_session_has_failed(session))
         return;
+    bool standing = session->refused || !rf_link_is_open(&rf_session_leader(session)->link);
     session->failure = status;
+    session->missed_at = session->pulling_since > 0 || standing ? 0 : rf_now();
     rf_set_message(&session->failure_text, "%s", why->message);
 }
 
@@ -78,7 +81,7 @@ static refit_status join(rf_session *session, refit_error *error)
 static bool wants_to_dial(const rf_session *session)
 {
     return !rf_link_is_open(&rf_session_leader(session)->link) && !session->refused &&
-           !(session->pulling && session->failure != REFIT_OK);
+           !(session->pulling_since > 0 && rf_session_has_failed(session));
 }
 
 static void dial_if_due(rf_session *session)
@@ -125,16 +128,15 @@ static refit_status take_offer(rf_session *session, rf_message *message, refit_e
 static refit_status take_verdict(rf_session *session, rf_message *message, refit_error *error)
 {
     rf_offer *offer = &session->offer;
-    bool lasting;
-    refit_status status = rf_get_failure(&message->body, &lasting, error);
-    bool refusal = message->ticket == 0;
+    bool refusal;
+    refit_status status = rf_get_failure(&message->body, &refusal, error);
     bool offered = message->ticket == rf_session_leader(session)->ticket;
     if (!refusal && offered != (offer->state != RF_OFFER_NONE))
         return REFIT_OK; /* about an update that we are not in, or have left */
     session->refused |= refusal;
     if (offer->state == RF_OFFER_PENDING)
         offer->state = RF_OFFER_NONE;
-    return session->pulling || lasting || refusal ? status : REFIT_OK;
+    return session->pulling_since > 0 || status != REFIT_TIMEOUT ? status : REFIT_OK;
 }
 
 static refit_status hear_leader(rf_session *session, rf_message *message, refit_error *error)
@@ -197,12 +199,14 @@ static void hear_origin(rf_session *session, size_t rank)
     }
 }
 
-/* A sender that closes between updates is simply gone, and the next one is waited for. */
+/* A sender that goes between updates is no failure, unless it dies while a pull waits for it. */
 static void lose_sender(rf_session *session, size_t rank)
 {
     const rf_link *link = &session->origins.items[rank].link;
     rf_offer *offer = &session->offer;
-    if (offer->state != RF_OFFER_NONE || (session->pulling && !link->said_goodbye)) {
+    bool died_in_pull = !link->said_goodbye && session->pulling_since > 0 &&
+                        link->hung_up_at >= session->pulling_since;
+    if (offer->state != RF_OFFER_NONE || died_in_pull) {
         refit_error why;
         rf_set_message(&why, "sender rank %zu %s", rank, rf_link_fate(link));
         set_failure(session, REFIT_PEER, &why);
@@ -230,7 +234,7 @@ void rf_session_serve(rf_session *session, bool stirred)
 
 double rf_session_watch(const rf_session *session, rf_poller *poller)
 {
-    double longest = wants_to_dial(session) ? RF_MAX(session->dial_at - rf_now(), 0) : -1;
+    double longest = wants_to_dial(session) ? RF_MAX(session->dial_at - rf_now(), 0) : INFINITY;
     RF_EACH (origin, &session->origins) {
         rf_link_watch(&origin->link, poller);
         if (rf_link_hung_up(&origin->link))

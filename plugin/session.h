@@ -30,11 +30,12 @@ typedef struct rf_session {
     rf_schedule schedule;
     rf_offer offer;
 
-    bool pulling; /* the caller is inside pull */
+    double pulling_since; /* 0 unless the caller is inside pull */
     /* A failure that pull has yet to return. */
     refit_status failure;
     refit_error failure_text;
     bool refused; /* it is sender rank 0's refusal of us, so we do not dial until it is returned */
+    double missed_at; /* it ended an update while nobody was in pull; otherwise 0 */
     double dial_at, dial_delay;
 } rf_session;
 
@@ -47,8 +48,13 @@ void rf_session_close(rf_session *session);
  * `stirred` says that a lifeline may have something to read. */
 void rf_session_serve(rf_session *session, bool stirred);
 
-/* Adds what there is to wait for, and returns the longest wait allowed, or -1 for no limit. */
+/* Adds what there is to wait for, and returns the longest wait allowed, which may be INFINITY. */
 double rf_session_watch(const rf_session *session, rf_poller *poller);
+
+static inline bool rf_session_has_failed(const rf_session *session)
+{
+    return session->failure != REFIT_OK && session->missed_at == 0;
+}
 
 /* Returns the failure that is waiting, if any, and clears it. */
 refit_status rf_session_take_failure(rf_session *session, refit_error *error);

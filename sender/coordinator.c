@@ -105,7 +105,7 @@ static void conclude(rf_update *update)
     }
     RF_EACH (engine, &update->roster->engines)
         if (status != REFIT_OK && (!update->begun || (*engine)->phase != RF_PHASE_OUTSIDE))
-            rf_update_drop_engine(update, *engine, status, false, failure.message);
+            rf_update_drop_engine(update, *engine, status, failure.message);
 }
 
 refit_status rf_coordinate(rf_coordinator *coordinator, rf_station *station, refit_status status,

@@ -12,7 +12,7 @@ static void vacate(rf_update *update, rf_seat seat, bool replaced)
         return;
     refit_error why;
     rf_set_message(&why, "%s %s", rf_seat_label(seat).text, rf_link_fate(link));
-    rf_update_fail_engine(update, seat.engine, REFIT_PEER, false, why.message);
+    rf_update_fail_engine(update, seat.engine, REFIT_PEER, why.message);
 }
 
 /* Someone joining means that the engine is restarting, so its other dead ranks are awaited too. */

@@ -14,24 +14,24 @@ void rf_update_record(rf_update *update, refit_status status, const char *text)
     rf_append(all, sizeof update->errors->message, "%s%s", all[0] ? "\n" : "", text);
 }
 
-void rf_update_drop_engine(rf_update *update, rf_engine *engine, refit_status status, bool lasting,
+void rf_update_drop_engine(rf_update *update, rf_engine *engine, refit_status status,
                            const char *text)
 {
     /* Once the order to commit is out, it stands. */
     for (int rank = 0; rank < engine->world_size && engine->phase < RF_PHASE_COMMITTING; rank++)
         if (engine->members[rank].link)
             rf_link_send(engine->members[rank].link,
-                         rf_failure_message(update->ticket, status, lasting, text), NULL);
+                         rf_failure_message(update->ticket, status, false, text), NULL);
     engine->phase = RF_PHASE_ENDED;
 }
 
-void rf_update_fail_engine(rf_update *update, rf_engine *engine, refit_status status, bool lasting,
+void rf_update_fail_engine(rf_update *update, rf_engine *engine, refit_status status,
                            const char *text)
 {
     if (engine->phase == RF_PHASE_ENDED)
         return;
     rf_update_record(update, status, text);
-    rf_update_drop_engine(update, engine, status, lasting, text);
+    rf_update_drop_engine(update, engine, status, text);
 }
 
 static void report_progress(const rf_update *update)
@@ -99,8 +99,7 @@ static void take_failure(rf_update *update, rf_seat seat, rf_reader *body)
     refit_error theirs, ours;
     refit_status status = rf_get_failure(body, NULL, &theirs);
     rf_set_message(&ours, "%s failed: %s", rf_seat_label(seat).text, theirs.message);
-    /* An engine's ranks call pull together, so one that is about to must still hear of this. */
-    rf_update_fail_engine(update, seat.engine, status, status != REFIT_TIMEOUT, ours.message);
+    rf_update_fail_engine(update, seat.engine, status, ours.message);
 }
 
 void rf_update_hear_member(rf_update *update, rf_seat seat, rf_message *message)
@@ -121,7 +120,7 @@ void rf_update_hear_member(rf_update *update, rf_seat seat, rf_message *message)
         refit_error why;
         rf_set_message(&why, "%s sent a message that is malformed or out of turn",
                        rf_seat_label(seat).text);
-        rf_update_fail_engine(update, seat.engine, REFIT_PEER, false, why.message);
+        rf_update_fail_engine(update, seat.engine, REFIT_PEER, why.message);
     }
 }
 
@@ -208,7 +207,7 @@ static refit_status finish_check(rf_update *update, rf_engine *engine, refit_err
     if (!rf_problems_any(&engine->problems))
         return order(update, engine, RF_MSG_GO, RF_PHASE_WRITING, error);
     refit_status status = rf_problems_refuse(&engine->problems, engine->name, error);
-    rf_update_fail_engine(update, engine, status, false, error->message);
+    rf_update_fail_engine(update, engine, status, error->message);
     return REFIT_OK;
 }
 
@@ -248,7 +247,7 @@ static void settle_contest(rf_update *update, rf_engine *engine)
     refit_error why;
     rf_set_message(&why, "%s%s%s", engine->contest, whole ? "" : ". Absent from it: rank ",
                    rf_engine_absent(engine).text);
-    rf_update_fail_engine(update, engine, REFIT_MISMATCH, false, why.message);
+    rf_update_fail_engine(update, engine, REFIT_MISMATCH, why.message);
 }
 
 static refit_status check_versions(const rf_roster *roster, refit_error *error)

@@ -25,10 +25,10 @@ typedef struct rf_update {
 void rf_update_record(rf_update *update, refit_status status, const char *text);
 
 /* Ends the update for one engine, and tells its members. */
-void rf_update_drop_engine(rf_update *update, rf_engine *engine, refit_status status, bool lasting,
+void rf_update_drop_engine(rf_update *update, rf_engine *engine, refit_status status,
                            const char *text);
 /* Both of the above. */
-void rf_update_fail_engine(rf_update *update, rf_engine *engine, refit_status status, bool lasting,
+void rf_update_fail_engine(rf_update *update, rf_engine *engine, refit_status status,
                            const char *text);
 
 /* Takes a message from a seated receiver. Whatever is wrong with it fails only its engine. */

@@ -33,10 +33,8 @@ void rf_poller_add_socket(rf_poller *poller, void *socket)
 
 void rf_poller_wait(rf_poller *poller, double seconds)
 {
-    if (seconds < 0 || seconds > LONGEST_WAIT)
-        seconds = LONGEST_WAIT;
-    if (poller->incomplete)
-        seconds = RF_MIN(seconds, BLIND_WAIT);
+    double longest = poller->incomplete ? BLIND_WAIT : LONGEST_WAIT;
+    seconds = RF_MIN(seconds, longest);
     int milliseconds = poller->ready ? 0 : (int)(seconds * 1e3 + 0.999);
 
     poller->signalled =

@@ -21,7 +21,7 @@ void rf_poller_add_fd(rf_poller *poller, int fd);
 /* Using the socket between this and the wait may lose a wake-up. */
 void rf_poller_add_socket(rf_poller *poller, void *socket);
 
-/* Waits, for ever if `seconds` is negative, and empties the poller. */
+/* Waits up to `seconds`, which may be INFINITY, and empties the poller. */
 void rf_poller_wait(rf_poller *poller, double seconds);
 
 #endif

@@ -93,7 +93,7 @@ refit_status rf_node_wait(rf_node *node, double seconds, refit_error *error)
 {
     /* A signal may go to another thread, or come just before the wait, so the hook is polled. */
     const refit_hooks *hooks = &node->hooks;
-    if (hooks->interrupted && (seconds < 0 || seconds > LONGEST_TICK))
+    if (hooks->interrupted && seconds > LONGEST_TICK)
         seconds = LONGEST_TICK;
     rf_poller_wait(&node->poller, seconds);
 

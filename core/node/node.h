@@ -48,7 +48,7 @@ bool rf_node_expired(const rf_node *node);
 /* How often an update in progress must wake, to pulse and to check its deadline. */
 double rf_node_tick(const rf_node *node);
 
-/* Waits on the poller, for ever if `seconds` is negative. Fails only if interrupted. */
+/* Waits on the poller for up to `seconds`. Fails only if interrupted. */
 refit_status rf_node_wait(rf_node *node, double seconds, refit_error *error);
 
 /* Sender rank 0's pulse tells the others how long nothing has moved, and who is holding it up. */

@@ -18,22 +18,22 @@ refit_status rf_fail_malformed(refit_error *error, const char *what)
     return rf_fail(error, REFIT_PEER, "a peer sent a malformed %s", what);
 }
 
-rf_writer rf_failure_message(uint64_t ticket, refit_status status, bool lasting, const char *text)
+rf_writer rf_failure_message(uint64_t ticket, refit_status status, bool refusal, const char *text)
 {
     rf_writer writer = rf_message_start(RF_MSG_FAILED, ticket);
     rf_put_int(&writer, status);
-    rf_put_int(&writer, lasting);
+    rf_put_int(&writer, refusal);
     rf_put_text(&writer, text);
     return writer;
 }
 
-refit_status rf_get_failure(rf_reader *reader, bool *lasting, refit_error *error)
+refit_status rf_get_failure(rf_reader *reader, bool *refusal, refit_error *error)
 {
     refit_status status = (refit_status)rf_get_int(reader, 0, UINT8_MAX);
-    bool lasts = rf_get_int(reader, 0, 1);
+    bool refuses = rf_get_int(reader, 0, 1);
     rf_get_text(reader, error->message, sizeof error->message);
-    if (lasting)
-        *lasting = lasts;
+    if (refusal)
+        *refusal = refuses;
     if (!rf_reader_done(reader))
         return rf_fail_malformed(error, "report of a failure");
     return status == REFIT_MISMATCH || status == REFIT_TIMEOUT ? status : REFIT_PEER;

@@ -46,10 +46,10 @@ rf_writer rf_message_start(rf_message_type type, uint64_t ticket);
 
 refit_status rf_fail_malformed(refit_error *error, const char *what);
 
-/* `lasting` asks a receiver that is not in pull to keep the failure for its next pull. */
-rf_writer rf_failure_message(uint64_t ticket, refit_status status, bool lasting, const char *text);
-/* Returns the status that the failure has on this side. `lasting` may be NULL. */
-refit_status rf_get_failure(rf_reader *reader, bool *lasting, refit_error *error);
+/* `refusal` marks the answer to an introduction, rather than the end of an update. */
+rf_writer rf_failure_message(uint64_t ticket, refit_status status, bool refusal, const char *text);
+/* Returns the status that the failure has on this side. `refusal` may be NULL. */
+refit_status rf_get_failure(rf_reader *reader, bool *refusal, refit_error *error);
 
 void rf_put_region(rf_writer *writer, rf_region_name region);
 rf_region_name rf_get_region(rf_reader *reader);

@@ -18,6 +18,16 @@ PyObject *native_raise(refit_status status, const refit_error *error)
     return NULL;
 }
 
+PyObject *native_refuse(const char *format, ...)
+{
+    refit_error error;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error.message, sizeof error.message, format, arguments);
+    va_end(arguments);
+    return native_raise(REFIT_INVALID, &error);
+}
+
 void native_free(PyObject *object)
 {
     PyTypeObject *type = Py_TYPE(object);

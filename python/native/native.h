@@ -9,6 +9,9 @@
 /* Raises the librefit exception for `status`, unless a hook has raised one. Returns NULL. */
 PyObject *native_raise(refit_status status, const refit_error *error);
 
+/* Raises UsageError. Returns NULL. */
+PyObject *native_refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* Frees an object of one of this module's types. */
 void native_free(PyObject *object);
 

@@ -26,13 +26,6 @@ static const refit_plugin *plugin(void)
     return refit_plugin_table(REFIT_PLUGIN_VERSION);
 }
 
-static PyObject *refuse(const char *why)
-{
-    refit_error error;
-    snprintf(error.message, sizeof error.message, "%s", why);
-    return native_raise(REFIT_INVALID, &error);
-}
-
 /* Gives the raised exception's text to the peers, and leaves it raised. */
 static void explain_exception(refit_error *error)
 {
@@ -65,7 +58,7 @@ static bool interrupted(void *context)
     peer *self = context;
     PyEval_RestoreThread(self->thread);
     if (PyErr_CheckSignals() == 0 && self->closing)
-        refuse("it was closed during the call");
+        native_refuse("it was closed during the call");
     bool stop = PyErr_Occurred();
     PyEval_SaveThread();
     return stop;
@@ -76,7 +69,7 @@ static bool read_patterns(PyObject *list, const char **patterns, size_t *count)
 {
     *count = (size_t)PyList_Size(list);
     if (*count > REFIT_MAX_SKIP_PATTERNS)
-        return refuse("too many skip patterns; use wildcards");
+        return native_refuse("too many skip patterns; use wildcards");
     for (size_t i = 0; i < *count; i++)
         if (!PyArg_Parse(PyList_GetItem(list, (Py_ssize_t)i), "s", &patterns[i]))
             return false;
@@ -162,9 +155,9 @@ static PyObject *peer_close(peer *self, PyObject *unused)
 static bool enter(peer *self, bool open, PyObject *look)
 {
     if (!open || self->closing)
-        return refuse("it is closed");
+        return native_refuse("it is closed");
     if (self->look)
-        return refuse("another push or pull is still running on it");
+        return native_refuse("another push or pull is still running on it");
     self->look = look;
     self->thread = PyEval_SaveThread();
     return true;
@@ -254,7 +247,7 @@ static PyObject *peer_fileno(peer *self, PyObject *unused)
 {
     (void)unused;
     return self->receiver ? PyLong_FromLong(plugin()->fileno(self->receiver))
-                          : refuse("it is closed");
+                          : native_refuse("it is closed");
 }
 
 static PyMethodDef methods[] = {

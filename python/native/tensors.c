@@ -111,9 +111,13 @@ static bool read_piece(PyObject *item, refit_piece *piece)
     PyObject *object, *shape, *offset;
     dl_tensor tensor;
     if (!PyArg_ParseTuple(item, "sOO!O!", &piece->name, &object, &PyTuple_Type, &shape,
-                          &PyTuple_Type, &offset) ||
-        exchange->view(object, &tensor) != 0)
+                          &PyTuple_Type, &offset))
         return false;
+    if (exchange->view(object, &tensor) != 0) {
+        PyErr_Clear();
+        return native_refuse("'%s' has a type or a layout that DLPack cannot describe",
+                             piece->name);
+    }
     piece->data = (void *)((uintptr_t)tensor.data + tensor.byte_offset);
     piece->dtype = dtype_of(&tensor);
     piece->ndim = tensor.ndim;

@@ -1,0 +1,4 @@
+executable('tests',
+  'reference.c', 'test_cast.c', 'test_copy.c', 'test_geometry.c', 'test_refit.c', 'test_wire.c',
+  dependencies: [core, static_sender, static_plugin, dependency('criterion'), cc.find_library('m')],
+)

@@ -1,0 +1,108 @@
+"""Random layouts, checked against slicing and casting the whole tensors with PyTorch."""
+
+import random
+
+import librefit
+import pytest
+import torch
+from helpers import bits, exact, poisoned, untouched, update, values
+
+FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
+OTHERS = [
+    *(torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz),
+    *(torch.float8_e8m0fnu, torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+]
+
+
+def cut(rng, box, depth=3):
+    if not box or depth == 0 or rng.random() < 0.25:
+        return [box]
+    dim = rng.randrange(len(box))
+    at = rng.randint(box[dim].start, box[dim].stop)
+    halves = slice(box[dim].start, at), slice(at, box[dim].stop)
+    return [part for h in halves for part in cut(rng, (*box[:dim], h, *box[dim + 1 :]), depth - 1)]
+
+
+class Holding:
+    """A piece in a view that may be padded, stepped and permuted."""
+
+    def __init__(self, rng, name, shape, box, dtype):
+        extent = [s.stop - s.start for s in box]
+        order = list(range(len(box)))
+        if rng.random() < 0.3:
+            rng.shuffle(order)
+        steps = [(rng.choice([0, 0, 1, 3]), rng.choice([1, 1, 1, 2])) for _ in order]
+        sizes = [2 * pad + extent[dim] * by for dim, (pad, by) in zip(order, steps, strict=True)]
+        self.backing = poisoned(sizes, dtype)
+        window = [slice(pad, size - pad, by) for size, (pad, by) in zip(sizes, steps, strict=True)]
+        self.view = self.backing[tuple(window)].permute([order.index(d) for d in range(len(box))])
+        self.name, self.box = name, box
+        self.piece = librefit.Piece(name, self.view, shape=shape, offset=[s.start for s in box])
+
+    def check_and_poison(self, whole):
+        assert exact(self.view, whole[self.name][self.box].to(self.view.dtype)), self.name
+        bits(self.view).copy_(bits(poisoned(self.view.shape, self.view.dtype)))
+        assert untouched(self.backing), f"{self.name}: a gap was written"
+
+
+def deal(rng, tensors, casting):
+    ranks = [[] for _ in range(rng.randint(1, 4))]
+    for name, (shape, dtype) in tensors.items():
+        for box in cut(rng, tuple(slice(0, size) for size in shape)):
+            held = rng.choice(FLOATS) if casting and dtype in FLOATS else dtype
+            for rank in rng.sample(ranks, rng.choice([1, 1, rng.randint(1, len(ranks))])):
+                rank.append(Holding(rng, name, shape, box, held))
+    for rank in ranks:
+        rng.shuffle(rank)
+    return ranks
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_any_layout_to_any_other(rig, seed):
+    rng = random.Random(seed)
+    tensors = {
+        f"t{index}": (
+            [rng.choice([0, 1, 2, 3, 7, 16, 33]) for _ in range(rng.randint(0, 3))]
+            + rng.choice([[], [rng.randint(1, 150)]]),
+            rng.choice(rng.choice([FLOATS, FLOATS, OTHERS])),
+        )
+        for index in range(rng.randint(1, 5))
+    }
+    trainer, engine = deal(rng, tensors, casting=False), deal(rng, tensors, casting=True)
+    share = rng.choice([0, 0.5, 1])
+    librefit.share([h.view for rank in trainer for h in rank if rng.random() < share])
+    bucket_bytes = rng.choice([None, 1000, 4097, 70000])
+    pieces = ([[h.piece for h in rank] for rank in side] for side in (trainer, engine))
+    peers = rig.ranks(*pieces, bucket_bytes=bucket_bytes)
+
+    for version in (1, 2, 3):
+        whole = {n: values(n, shape, version, dtype) for n, (shape, dtype) in tensors.items()}
+        for holding in (h for rank in trainer for h in rank):
+            holding.view.copy_(whole[holding.name][holding.box])
+        report = update(*peers)[0]
+        for holding in (h for rank in engine for h in rank):
+            holding.check_and_poison(whole)
+        assert report.version == version
+        assert report.bytes == sum(h.view.nbytes for rank in engine for h in rank)
+        assert report.routes["bucket" if share else "direct"] == 0 or share == 0.5
+        assert report.staging_bytes <= 2 * (bucket_bytes or 32 << 20)
+
+
+@pytest.mark.parametrize("to", FLOATS)
+@pytest.mark.parametrize("source_type", FLOATS)
+def test_casts_match_pytorch_on_any_bits(rig, route, source_type, to):
+    every_half = torch.arange(1 << 16, dtype=torch.int32).to(torch.int16)
+    generator = torch.Generator().manual_seed(0)
+    noise = torch.randint(256, (1 << 20,), dtype=torch.uint8, generator=generator)
+    parts = [noise.view(source_type)]
+    for half in (torch.float16, torch.bfloat16):
+        grid = every_half.view(half).to(source_type)
+        middles = grid[1:] / 2 + grid[:-1] / 2
+        parts += [grid, middles, middles.nextafter(grid[1:]), middles.nextafter(grid[:-1])]
+    source = torch.cat(parts)
+    destination, expected = poisoned(source.shape, to), source.to(to)
+    update(rig.sender({"w": source}, route), rig.receiver({"w": destination}))
+    nan = expected.isnan()
+    assert torch.equal(destination.isnan(), nan)
+    assert exact(destination[~nan], expected[~nan])
