@@ -53,10 +53,10 @@ python: $(VENV)/installed
 
 lint: python tested-release
 	@scripts/setup lint
-	clang-format --dry-run --Werror $(C_FILES)
-	printf '%s\n' $(filter-out python/% %.h,$(C_FILES)) | \
-		xargs -P $$(nproc) -n 4 clang-tidy --quiet -p $(RELEASE)
-	clang-tidy --quiet -p build/wheel $(filter python/%.c,$(C_FILES))
+	@clang-format --dry-run --Werror $(C_FILES)
+	@printf '%s\n' $(filter-out python/% %.h,$(C_FILES)) | \
+		xargs -P $$(nproc) -n 1 clang-tidy --quiet -p $(RELEASE)
+	@printf '%s\n' $(filter python/%.c,$(C_FILES)) | xargs -n 1 clang-tidy --quiet -p build/wheel
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy

@@ -70,6 +70,14 @@ static bool load_index(checkpoint *model, const char *path)
     return true;
 }
 
+static const safetensors *find_open(const checkpoint *model, const char *path)
+{
+    for (size_t i = model->file_count; i-- > 0;)
+        if (model->files[i].path && strcmp(model->files[i].path, path) == 0)
+            return &model->files[i];
+    return NULL;
+}
+
 /* Opens the shard that the index names, unless it is open already. */
 static const safetensors *find_shard(checkpoint *model, const char *index_path, const char *name)
 {
@@ -77,9 +85,9 @@ static const safetensors *find_shard(checkpoint *model, const char *index_path, 
     const char *slash = strrchr(index_path, '/');
     if (!join(path, index_path, slash ? (size_t)(slash + 1 - index_path) : 0, name))
         return NULL;
-    for (size_t i = model->file_count; i-- > 0;)
-        if (strcmp(model->files[i].path, path) == 0)
-            return &model->files[i];
+    const safetensors *known = find_open(model, path);
+    if (known)
+        return known;
     safetensors *file = &model->files[model->file_count++];
     return safetensors_open(file, path) ? file : NULL;
 }
@@ -130,14 +138,6 @@ static bool find_only_file(char path[PATH_MAX], const char *folder)
     return found;
 }
 
-static bool reads_file(const checkpoint *model, const char *path)
-{
-    for (size_t i = 0; i < model->file_count; i++)
-        if (strcmp(model->files[i].path, path) == 0)
-            return true;
-    return false;
-}
-
 static bool open_folder(checkpoint *model, const char *folder)
 {
     char index[PATH_MAX], single[PATH_MAX];
@@ -150,7 +150,7 @@ static bool open_folder(checkpoint *model, const char *folder)
         return (has_single || find_only_file(single, folder)) && open_single(model, single);
     if (!open_sharded(model, index))
         return false;
-    if (has_single && !reads_file(model, single))
+    if (has_single && !find_open(model, single))
         return complain("%s has both " SINGLE_NAME " and the shards of " INDEX_NAME
                         ", so one is stale; name the one to send",
                         folder);

@@ -139,7 +139,7 @@ bool safetensors_piece(const safetensors *file, const char *name, refit_piece *p
     if (ndim > REFIT_MAX_DIMS)
         return complain("%s: '%s' has %zu dimensions; the limit is %d", file->path, name, ndim,
                         REFIT_MAX_DIMS);
-    int64_t shape[REFIT_MAX_DIMS], bytes = (int64_t)refit_dtype_size(dtype);
+    int64_t shape[REFIT_MAX_DIMS] = {0}, bytes = (int64_t)refit_dtype_size(dtype);
     if (!read_shape(shape_list, shape, &bytes) || begin < 0 || end < begin || end - begin != bytes)
         return complain("%s: the shape of '%s' does not match its offsets", file->path, name);
     if ((uint64_t)end > file->size - file->data_offset)

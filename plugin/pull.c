@@ -20,7 +20,8 @@ static refit_status await_offer(rf_session *session, double wait, refit_error *e
     if (session->missed_at > 0 && start - session->missed_at > MISSED_FAILURE_LIFE)
         session->failure = REFIT_OK;
 
-    for (double now = start;; now = rf_now()) {
+    for (;;) {
+        double now = rf_now();
         if (rf_session_has_failed(session) || now >= start + RETRY_WAIT)
             RF_TRY(rf_session_take_failure(session, error));
         if (session->offer.state == RF_OFFER_PENDING)

@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "copy/cast.h"
+#include "copy/rearrange.h"
 #include "copy/scout.h"
 
 #include <stdalign.h>
@@ -10,9 +11,6 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
-
-/* Functions that are specialised by inlining them with constant types or sizes. */
-#define TEMPLATE static inline __attribute__((always_inline))
 
 enum {
     LINE = RF_LINE,
@@ -23,7 +21,7 @@ enum {
     TILE_ELEMENTS = TILE_SIDE * TILE_SIDE
 };
 
-TEMPLATE void stream_line(char *to, const char *from)
+RF_TEMPLATE void stream_line(char *to, const char *from)
 {
 #if defined(__AVX512F__)
     _mm512_stream_si512((void *)to, _mm512_loadu_si512(from));
@@ -39,16 +37,16 @@ TEMPLATE void stream_line(char *to, const char *from)
 }
 
 /* Copies with two moves of `size` bytes, which overlap unless `bytes` is twice that. */
-TEMPLATE void copy_ends(char *to, const char *from, size_t bytes, size_t size)
+RF_TEMPLATE void copy_ends(char *to, const char *from, size_t bytes, size_t size)
 {
     memcpy(to, from, size);
     memcpy(to + bytes - size, from + bytes - size, size);
 }
 
 /* memcpy without the call, which would cost more than a short row does. */
-TEMPLATE void copy_bytes(char *to, const char *from, size_t bytes)
+RF_TEMPLATE void copy_bytes(char *to, const char *from, size_t bytes)
 {
-    if (bytes > 2 * LINE) {
+    if (bytes > 2 * (size_t)LINE) {
         for (size_t at = 0; at + LINE < bytes; at += LINE)
             memcpy(to + at, from + at, LINE);
         memcpy(to + bytes - LINE, from + bytes - LINE, LINE);
@@ -69,7 +67,7 @@ TEMPLATE void copy_bytes(char *to, const char *from, size_t bytes)
 }
 
 /* Only whole, aligned lines can bypass the cache. */
-TEMPLATE void stream_bytes(char *to, const char *from, size_t bytes)
+RF_TEMPLATE void stream_bytes(char *to, const char *from, size_t bytes)
 {
     size_t at = RF_MIN(-(uintptr_t)to % LINE, bytes);
     copy_bytes(to, from, at);
@@ -78,7 +76,7 @@ TEMPLATE void stream_bytes(char *to, const char *from, size_t bytes)
     copy_bytes(to + at, from + at, bytes - at);
 }
 
-TEMPLATE float load_float(const char *from, refit_dtype from_dtype, refit_dtype to_dtype)
+RF_TEMPLATE float load_float(const char *from, refit_dtype from_dtype, refit_dtype to_dtype)
 {
     if (from_dtype == REFIT_F64) {
         double wide;
@@ -95,7 +93,7 @@ TEMPLATE float load_float(const char *from, refit_dtype from_dtype, refit_dtype 
     return from_dtype == REFIT_F16 ? rf_f16_to_f32(bits) : rf_bf16_to_f32(bits);
 }
 
-TEMPLATE void store_float(char *to, float value, refit_dtype dtype)
+RF_TEMPLATE void store_float(char *to, float value, refit_dtype dtype)
 {
     if (dtype == REFIT_F64) {
         double wide = value;
@@ -109,8 +107,8 @@ TEMPLATE void store_float(char *to, float value, refit_dtype dtype)
 }
 
 /* Converts dense elements. Equal types have been turned into bytes by now. */
-TEMPLATE void convert(char *restrict to, const char *restrict from, size_t count,
-                      refit_dtype to_dtype, refit_dtype from_dtype)
+RF_TEMPLATE void convert(char *restrict to, const char *restrict from, size_t count,
+                         refit_dtype to_dtype, refit_dtype from_dtype)
 {
     size_t to_size = refit_dtype_size(to_dtype), from_size = refit_dtype_size(from_dtype);
     if (to_dtype == from_dtype)
@@ -123,8 +121,8 @@ TEMPLATE void convert(char *restrict to, const char *restrict from, size_t count
 
 /* Copies a block whose rows are dense on both sides. To stream casts and short rows, it collects
  * them in a spool until they make whole lines. */
-TEMPLATE void copy_rows(const rf_block b, rf_scout *shared_scout, refit_dtype to_dtype,
-                        refit_dtype from_dtype)
+RF_TEMPLATE void copy_rows(const rf_block b, rf_scout *shared_scout, refit_dtype to_dtype,
+                           refit_dtype from_dtype)
 {
     const size_t to_size = refit_dtype_size(to_dtype), from_size = refit_dtype_size(from_dtype);
     const size_t columns = (size_t)b.columns, chunk = CHUNK_BYTES / to_size;
@@ -160,7 +158,7 @@ TEMPLATE void copy_rows(const rf_block b, rf_scout *shared_scout, refit_dtype to
     *shared_scout = scout;
 }
 
-TEMPLATE void cast_rows_from(const rf_block *block, rf_scout *scout, refit_dtype from_dtype)
+RF_TEMPLATE void cast_rows_from(const rf_block *block, rf_scout *scout, refit_dtype from_dtype)
 {
     refit_dtype to_dtype = block->to.dtype;
     if (to_dtype == REFIT_BF16 && from_dtype != REFIT_BF16)
@@ -216,45 +214,6 @@ static void copy_dense(const rf_block *block, rf_scout *scout)
         cast_rows_from(block, scout, REFIT_F64);
 }
 
-static bool is_transposed(const rf_plane *plane, int64_t rows)
-{
-    return rows > 1 && plane->pitch < plane->step;
-}
-
-static rf_plane transposed(rf_plane plane)
-{
-    return (rf_plane){plane.data, plane.step, plane.pitch, plane.dtype};
-}
-
-TEMPLATE void move_elements(rf_plane to, rf_plane from, int64_t rows, int64_t columns, size_t size)
-{
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t column = 0; column < columns; column++)
-            memcpy(to.data + row * to.pitch + column * to.step,
-                   from.data + row * from.pitch + column * from.step, size);
-}
-
-/* Moves elements of one type between a tile and strided memory, in that memory's own order. */
-static void rearrange(rf_plane to, rf_plane from, int64_t rows, int64_t columns)
-{
-    if (is_transposed(&to, rows) || is_transposed(&from, rows)) {
-        int64_t old_rows = rows;
-        rows = columns;
-        columns = old_rows;
-        to = transposed(to);
-        from = transposed(from);
-    }
-    size_t size = refit_dtype_size(to.dtype);
-    if (size == 1)
-        move_elements(to, from, rows, columns, 1);
-    else if (size == 2)
-        move_elements(to, from, rows, columns, 2);
-    else if (size == 4)
-        move_elements(to, from, rows, columns, 4);
-    else
-        move_elements(to, from, rows, columns, 8);
-}
-
 static rf_plane dense_plane(char *data, int64_t columns, refit_dtype dtype)
 {
     int64_t size = (int64_t)refit_dtype_size(dtype);
@@ -269,7 +228,7 @@ static void copy_tile(const rf_block *block)
     rf_block dense = *block;
     if (!rf_plane_is_dense(&block->from)) {
         dense.from = dense_plane(gathered, block->columns, block->from.dtype);
-        rearrange(dense.from, block->from, block->rows, block->columns);
+        rf_rearrange(dense.from, block->from, block->rows, block->columns);
     }
     if (!rf_plane_is_dense(&block->to)) {
         dense.to = dense_plane(cast, block->columns, block->to.dtype);
@@ -277,13 +236,27 @@ static void copy_tile(const rf_block *block)
     }
     copy_dense(&dense, &(rf_scout){0});
     if (!rf_plane_is_dense(&block->to))
-        rearrange(block->to, dense.to, block->rows, block->columns);
+        rf_rearrange(block->to, dense.to, block->rows, block->columns);
+}
+
+/* Each column of a transposed tile is in a page of its own, which no hardware prefetcher follows.
+ * A prefetch never faults, so this may run past the end of the plane. */
+RF_TEMPLATE void prefetch_later_tile(const rf_plane *plane, int64_t rows)
+{
+    if (!rf_plane_is_transposed(plane, rows))
+        return;
+    for (int64_t column = (int64_t)2 * TILE_SIDE; column < (int64_t)3 * TILE_SIDE; column++) {
+        uintptr_t top = (uintptr_t)plane->data + (uintptr_t)(column * plane->step);
+        for (int64_t at = 0; at < RF_MIN(rows * plane->pitch, 8 * (int64_t)LINE) + LINE - 1;
+             at += LINE)
+            __builtin_prefetch((const void *)(top + (uintptr_t)at), 0, 2);
+    }
 }
 
 static void copy_strided(const rf_block *block)
 {
-    bool square =
-        is_transposed(&block->to, block->rows) || is_transposed(&block->from, block->rows);
+    bool square = rf_plane_is_transposed(&block->to, block->rows) ||
+                  rf_plane_is_transposed(&block->from, block->rows);
     int64_t width = RF_MIN(block->columns, square ? TILE_SIDE : TILE_ELEMENTS);
     int64_t height = TILE_ELEMENTS / width;
     for (int64_t row = 0; row < block->rows; row += height) {
@@ -293,6 +266,8 @@ static void copy_strided(const rf_block *block)
             tile.from.data += row * tile.from.pitch + column * tile.from.step;
             tile.rows = RF_MIN(height, block->rows - row);
             tile.columns = RF_MIN(width, block->columns - column);
+            prefetch_later_tile(&tile.from, tile.rows);
+            prefetch_later_tile(&tile.to, tile.rows);
             copy_tile(&tile);
         }
     }

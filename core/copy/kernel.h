@@ -4,6 +4,11 @@
 
 #include <refit/types.h>
 
+#define RF_LINE 64 /* bytes, of the cache */
+
+/* Marks functions that are specialised by inlining them with constant types or sizes. */
+#define RF_TEMPLATE static inline __attribute__((always_inline))
+
 /* Rows of elements at any alignment. `pitch` is the bytes from one row to the next, and `step`
  * from one element to the next. */
 typedef struct rf_plane {
@@ -11,6 +16,16 @@ typedef struct rf_plane {
     int64_t pitch, step;
     refit_dtype dtype;
 } rf_plane;
+
+static inline bool rf_plane_is_dense(const rf_plane *plane)
+{
+    return plane->step == (int64_t)refit_dtype_size(plane->dtype);
+}
+
+static inline bool rf_plane_is_transposed(const rf_plane *plane, int64_t rows)
+{
+    return rows > 1 && plane->pitch < plane->step;
+}
 
 typedef struct rf_block {
     rf_plane to, from;

@@ -6,19 +6,12 @@
 #include "base/array.h"
 #include "copy/kernel.h"
 
-#define RF_LINE 64
-
 /* All zeros is a scout with nothing to fetch. */
 typedef struct rf_scout {
     uintptr_t at, row_end;
     int64_t row_bytes, pitch, rows_left;
     const rf_block *next, *end;
 } rf_scout;
-
-static inline bool rf_plane_is_dense(const rf_plane *plane)
-{
-    return plane->step == (int64_t)refit_dtype_size(plane->dtype);
-}
 
 /* Long runs into the cache are best left to memcpy, which need not read the lines it fills. */
 static inline bool rf_block_suits_memcpy(const rf_block *block)
@@ -33,7 +26,7 @@ static inline bool rf_block_is_scouted(const rf_block *block)
            !rf_block_suits_memcpy(block);
 }
 
-static inline __attribute__((always_inline)) bool rf_scout_next_row(rf_scout *scout)
+RF_TEMPLATE bool rf_scout_next_row(rf_scout *scout)
 {
     if (scout->rows_left > 0) {
         scout->rows_left--;
@@ -53,7 +46,7 @@ static inline __attribute__((always_inline)) bool rf_scout_next_row(rf_scout *sc
     return true;
 }
 
-static inline __attribute__((always_inline)) void rf_scout_advance(rf_scout *scout, size_t bytes)
+RF_TEMPLATE void rf_scout_advance(rf_scout *scout, size_t bytes)
 {
     while (bytes > 0 && (scout->at < scout->row_end || rf_scout_next_row(scout))) {
         uintptr_t end = RF_MIN(scout->at + bytes, scout->row_end);

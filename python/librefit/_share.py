@@ -97,7 +97,7 @@ def _move(span: _Span, allotment: _Allotment) -> None:
         memory = (ctypes.c_uint8 * storage.nbytes()).from_address(address)
         memory.allotment = allotment  # type: ignore[attr-defined]
         swapped = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
-        storage._swap_data_ptr_(swapped)
+        storage._swap_data_ptr_(swapped)  # type: ignore[attr-defined]
         if not swapped.resizable():  # NumPy or the like may still point at the old memory
             allotment.former_homes.append(swapped)
         _allotments[address] = allotment

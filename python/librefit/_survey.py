@@ -71,7 +71,8 @@ class Survey:
 
 
 def _hints(views: list[torch.Tensor]) -> bytes:
-    addresses = (at for view in views for at in (view._cdata, torch._C._storage_id(view)))
+    storage_of = torch._C._storage_id  # type: ignore[attr-defined]
+    addresses = (at for view in views for at in (view._cdata, storage_of(view)))
     return array("Q", addresses).tobytes()
 
 

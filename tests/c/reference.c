@@ -106,7 +106,7 @@ enum {
 void view_lay_out(view *v)
 {
     refit_piece *piece = &v->piece;
-    int order[REFIT_MAX_DIMS];
+    int order[REFIT_MAX_DIMS] = {0};
     bool shuffled = pick(0, 3) == 0;
     for (int i = 0; i < piece->ndim; i++) {
         int other = shuffled ? (int)pick(0, i) : i;

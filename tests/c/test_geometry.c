@@ -83,10 +83,10 @@ Test(geometry, overlap_matches_painting)
         unsigned char memory[16384] = {0};
         view views[2];
         for (int i = 0; i < 2; i++) {
-            int64_t extent[] = {pick(1, 3), pick(1, 3), pick(1, 3)};
-            views[i].piece =
-                refit_dense_piece(i ? "b" : "a", memory + pick(0, 40), pick_dtype(),
-                                  (int32_t)pick(0, 3), (int64_t[]){3 + i, 3, 3}, NULL, extent);
+            int64_t extent[REFIT_MAX_DIMS] = {pick(1, 3), pick(1, 3), pick(1, 3)};
+            views[i].piece = refit_dense_piece(
+                i ? "b" : "a", memory + pick(0, 40), pick_dtype(), (int32_t)pick(0, 3),
+                (int64_t[REFIT_MAX_DIMS]){3 + i, 3, 3}, NULL, extent);
             view_lay_out(&views[i]);
         }
         refit_piece pieces[] = {views[0].piece, views[1].piece};

@@ -105,7 +105,7 @@ static world *open_world(int seed)
     cr_assert(mkdtemp(w->folder));
     snprintf(w->endpoint, sizeof w->endpoint, "ipc://%s/s", w->folder);
     for (int tensor = 0; tensor < TENSORS; tensor++) {
-        int64_t shape[] = {pick(0, 30), pick(1, 70), pick(1, 4), pick(1, 3)};
+        int64_t shape[REFIT_MAX_DIMS] = {pick(0, 30), pick(1, 70), pick(1, 4), pick(1, 3)};
         w->tensors[tensor] = refit_dense_piece(names[tensor], NULL, pick_dtype(),
                                                (int32_t)pick(0, 4), shape, NULL, NULL);
     }
