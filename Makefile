@@ -26,7 +26,10 @@ test: test-c test-python
 
 test-c: tested-release sanitized
 	$(RELEASE)/tests/c/tests
-	$(SANITIZED)/tests/c/tests
+	@# Criterion passes a test that leaks, so the sanitizers' reports are checked as well.
+	rm -f $(SANITIZED)/finding.*
+	ASAN_OPTIONS=log_path=$(abspath $(SANITIZED))/finding $(SANITIZED)/tests/c/tests; \
+		status=$$?; ! cat $(SANITIZED)/finding.* 2>/dev/null && exit $$status
 
 tested-release: all
 	@scripts/setup test

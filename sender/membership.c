@@ -71,10 +71,14 @@ static refit_status seat_trainer(rf_update *update, rf_link *link, rf_message *m
                        "world_size is %d on sender rank 0 but %d on sender rank %d",
                        update->roster->world_size, world_size, rank);
     rf_trainer_rank *trainer = &update->roster->ranks[rank];
-    if (rank == 0 || update->begun || (trainer->link && !rf_link_hung_up(trainer->link)))
+    const rf_link *former = trainer->link;
+    if (rank == 0 || (former && !rf_link_hung_up(former)))
         return rf_fail(error, REFIT_MISMATCH, "two senders claim rank %d", rank);
     *trainer = (rf_trainer_rank){.link = link, .ticket = message->ticket};
-    return REFIT_OK;
+    if (!former || !update->begun)
+        return REFIT_OK;
+    trainer->ticket--; /* this update is lost with the former one; its call pairs with our next */
+    return rf_fail(error, REFIT_PEER, "sender rank %d %s", rank, rf_link_fate(former));
 }
 
 refit_status rf_membership_admit(rf_update *update, rf_link *link, rf_message *message,
@@ -89,6 +93,8 @@ refit_status rf_membership_admit(rf_update *update, rf_link *link, rf_message *m
         rf_node_progress(update->node);
         return REFIT_OK;
     }
+    if (rf_roster_find_rank(update->roster, link) > 0)
+        return status;
     rf_link_send(link, rf_failure_message(message->ticket, status, true, error->message), NULL);
     bool trainer_is_misconfigured = trainer && !update->begun && update->roster->world_size > 1;
     return trainer_is_misconfigured ? status : REFIT_OK;

@@ -5,8 +5,10 @@ from torch import Tensor
 
 # name, local view, shape of the whole tensor, offset of the view in it
 Described: TypeAlias = tuple[str, Tensor, tuple[int, ...], tuple[int, ...]]
-# Called as an update starts. None means that nothing has changed.
-Look: TypeAlias = Callable[[], list[Described] | None]
+# The tensors, which are held until the update ends, and their pieces or None for no change.
+Sight: TypeAlias = tuple[list[Tensor], list[Described] | None]
+# Called as an update starts.
+Look: TypeAlias = Callable[[], Sight]
 # bytes by route, version, bytes, seconds, staging bytes, receivers, why
 Figures: TypeAlias = tuple[dict[str, int], int, int, float, int, int, str]
 

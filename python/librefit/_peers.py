@@ -68,7 +68,7 @@ class _Peer:
         patterns = [skip] if isinstance(skip, str) else list(skip or ())
         self._survey = Survey(source, patterns)
         # A function may be costly or collective, so it is called only for updates.
-        pieces = None if is_function(source) else self._survey.look()
+        pieces = None if is_function(source) else self._survey.look()[1]
         self._native = _native.Peer(
             role,
             pieces or [],
@@ -78,7 +78,6 @@ class _Peer:
             _positive("timeout", timeout),
             patterns,
         )
-        self._survey.release()
         weakref.finalize(self, self._native.close)
 
     def _update(
@@ -89,7 +88,6 @@ class _Peer:
         except BaseException:
             self._survey.forget()  # the C side may have refused what it was shown
             raise
-        self._survey.release()
         return None if figures is None else Report(Routes(figures[0]), *figures[1:])
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from librefit._errors import UsageError
 from librefit._pieces import Piece, Source, check_entry, resolve
 
 if TYPE_CHECKING:
-    from librefit._native import Described
+    from librefit._native import Described, Sight
 
 # Where a view belongs: its name, shape and offset as given, and its DTensor spec.
 Place: TypeAlias = tuple[str, Any, Any, Any]
@@ -28,46 +28,41 @@ class Survey:
         self._source = source
         self._skipped = functools.cache(lambda name: any(fnmatchcase(name, s) for s in skip))
         self._skips = bool(skip)
-        self.forget()
+        self._pieces: list[Piece] | None = None
+        self._flat: tuple[list[Place], list[torch.Tensor]] = ([], [])
+        self._seen: tuple[bytes, list[Place]] | None = None
+        self._hints = b""
 
     def forget(self) -> None:
         """Make the next look describe everything."""
-        self._seen: tuple[bytes, list[Place]] | None = None
-        self._hints = b""
-        self._pieces: list[Piece] | None = None
-        self._places: list[Place] = []
-        self._views: list[torch.Tensor] = []
+        self._seen = None
 
-    def look(self) -> list[Described] | None:
-        """Return the pieces, or None if they are as they were."""
-        if self._pieces is None or self._pieces != self._source:
-            self._flatten(resolve(self._source))
-        seen = (_native.fingerprint(self._views, self._hints), self._places)
+    def look(self) -> Sight:
+        """Return the tensors, and their pieces unless those are as they were."""
+        if self._pieces is not None and self._pieces == self._source:
+            places, views = self._flat
+        else:
+            places, views = self._flatten()
+        seen = (_native.fingerprint(views, self._hints), places)
         if seen == self._seen:
-            return None
-        described = map(_describe, self._places, self._views)
-        pieces = [piece for piece in described if piece is not None]
-        self._seen, self._hints = seen, _hints(self._views)
-        return pieces
+            return views, None
+        pieces = [piece for piece in map(_describe, places, views) if piece is not None]
+        self._seen, self._hints = seen, _hints(views)
+        return views, pieces
 
-    def release(self) -> None:
-        """Let go of the tensors once an update is over, unless the source holds them anyway."""
-        if self._pieces is None:
-            self._views = []
-
-    def _flatten(self, weights: Mapping[str, torch.Tensor] | Iterable[Any]) -> None:
-        self._pieces, self._places, self._views = None, [], []
-        for name, tensor, shape, offset in _entries(weights):
+    def _flatten(self) -> tuple[list[Place], list[torch.Tensor]]:
+        places, views = [], []
+        for name, tensor, shape, offset in _entries(resolve(self._source)):
             if self._skips and self._skipped(str(name)):
                 continue
             check_entry(name, tensor)
             view, spec = _dtensor.unwrap(tensor)
-            self._places.append((name, shape, offset, spec))
-            self._views.append(view)
-        # Pieces cannot change, so while the list has the same ones it need not be read again.
-        is_own_list = weights is self._source and isinstance(weights, list)
-        if is_own_list and all(spec is None for *_, spec in self._places):
-            self._pieces = list(weights)  # type: ignore[arg-type]
+            places.append((name, shape, offset, spec))
+            views.append(view)
+        # Pieces cannot change, so while a list has the same ones it need not be read again.
+        if isinstance(self._source, list) and all(spec is None for *_, spec in places):
+            self._pieces, self._flat = list(self._source), (places, views)
+        return places, views
 
 
 def _hints(views: list[torch.Tensor]) -> bytes:

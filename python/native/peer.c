@@ -15,8 +15,8 @@ typedef struct peer {
     int64_t version;
 
     /* Set during a push or a pull. */
-    PyObject *look; /* gives a new list of pieces, or None */
-    PyObject *looked;
+    PyObject *look;
+    PyObject *sight; /* what `look` gave, which keeps the tensors alive */
     refit_piece *pieces;
     PyThreadState *thread;
 } peer;
@@ -43,9 +43,10 @@ static refit_status describe(void *context, refit_pieces *pieces, refit_error *e
 {
     peer *self = context;
     PyEval_RestoreThread(self->thread);
-    self->looked = PyObject_CallNoArgs(self->look);
-    if (self->looked && self->looked != Py_None)
-        pieces->items = self->pieces = native_pieces(self->looked, &pieces->count);
+    self->sight = PyObject_CallNoArgs(self->look);
+    PyObject *list = self->sight ? PyTuple_GetItem(self->sight, 1) : NULL;
+    if (list && list != Py_None)
+        pieces->items = self->pieces = native_pieces(list, &pieces->count);
     bool failed = PyErr_Occurred();
     if (failed)
         explain_exception(error);
@@ -194,7 +195,7 @@ static PyObject *leave(peer *self, refit_status status, const refit_report *repo
                           report->seconds, report->staging_bytes, report->receivers, report->why);
     PyMem_Free(self->pieces);
     self->pieces = NULL;
-    Py_CLEAR(self->looked);
+    Py_CLEAR(self->sight);
     self->look = NULL;
     if (self->closing)
         close_now(self);
