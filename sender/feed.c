@@ -147,12 +147,14 @@ refit_status rf_feed_pack(rf_feed *feed, rf_supply *supply, refit_error *error)
 {
     RF_TRY(build_packing(feed, &supply->node.holdings, error));
     uint64_t slot = feed->ring.bytes / RF_RING_SLOTS, begin = feed->packed * slot;
+    /* A stream that fits in the ring finds it cold, and has no unpacking to leave cores for. */
+    bool laps = feed->packing.end > feed->ring.bytes;
     rf_run run = {.table = &feed->packing,
                   .begin = begin,
                   .end = RF_MIN(begin + slot, feed->packing.end),
                   .to_shift = feed->ring.address + feed->packed % RF_RING_SLOTS * slot - begin,
-                  .read_soon = feed->packing.end > feed->ring.bytes, /* else the ring is cold */
-                  .sharers = supply->node.world_size};
+                  .read_soon = laps,
+                  .sharers = laps ? supply->node.world_size : (supply->node.world_size + 1) / 2};
     RF_TRY(supply->node.executor->run(supply->node.executor, &run, error));
     return rf_link_count_buckets(feed->link, rf_stream_id(supply->ticket, &feed->ring),
                                  ++feed->packed, error);

@@ -12,7 +12,8 @@ struct rf_pool {
     pthread_cond_t wanted, idle;
     pthread_t helpers[RF_POOL_MAX_THREADS - 1];
     int started;
-    int vacancies; /* helpers that may still join the job */
+    int spread, avoided_core; /* that many helpers are kept off that core */
+    int vacancies;            /* helpers that may still join the job */
     int working;
     bool stopping;
 
@@ -81,11 +82,28 @@ void rf_pool_destroy(rf_pool *pool)
     free(pool);
 }
 
+/* Keeps the helpers off the caller's core. The scheduler likes to wake a thread where its waker
+ * runs, and a job is over long before it would be moved. */
+static void spread_helpers(rf_pool *pool)
+{
+    int core = sched_getcpu();
+    cpu_set_t others;
+    if ((core == pool->avoided_core && pool->spread == pool->started) ||
+        sched_getaffinity(0, sizeof others, &others) != 0)
+        return;
+    CPU_CLR((size_t)core, &others);
+    for (int i = 0; i < pool->started; i++)
+        pthread_setaffinity_np(pool->helpers[i], sizeof others, &others);
+    pool->avoided_core = core;
+    pool->spread = pool->started;
+}
+
 static void call_helpers(rf_pool *pool, int helpers)
 {
     while (pool->started < helpers &&
            rf_thread_start(&pool->helpers[pool->started], "refit-copy", help, pool) == 0)
         pool->started++;
+    spread_helpers(pool);
     pthread_mutex_lock(&pool->lock);
     pool->vacancies = helpers;
     pthread_mutex_unlock(&pool->lock);
