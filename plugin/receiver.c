@@ -38,7 +38,7 @@ static void update_flag(refit_receiver *receiver)
 static void *mind(void *argument)
 {
     refit_receiver *receiver = argument;
-    rf_poller poller = {0};
+    rf_poller poller = {.idle = true}; /* buckets that are packed early can wait for pull */
     pthread_mutex_lock(&receiver->lock);
     while (!receiver->closing) {
         eventfd_t ignored;

@@ -158,7 +158,7 @@ void rf_link_watch(const rf_link *link, rf_poller *poller)
         return;
     if (!link->accepted)
         rf_poller_add_socket(poller, link->socket);
-    rf_poller_add_fd(poller, link->lifeline);
+    rf_poller_add_lifeline(poller, link->lifeline);
 }
 
 static void take_packet(rf_link *link, rf_packet packet, int handle)

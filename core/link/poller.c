@@ -20,6 +20,11 @@ void rf_poller_add_fd(rf_poller *poller, int fd)
     add(poller, fd, PLAIN_EVENTS);
 }
 
+void rf_poller_add_lifeline(rf_poller *poller, int fd)
+{
+    add(poller, fd, poller->idle ? POLLRDHUP : PLAIN_EVENTS);
+}
+
 void rf_poller_add_socket(rf_poller *poller, void *socket)
 {
     /* ZMQ_FD signals only changes, so look for messages that have arrived already. */
@@ -41,7 +46,7 @@ void rf_poller_wait(rf_poller *poller, double seconds)
         poll(poller->fds.items, poller->fds.count, milliseconds) < 0 && errno == EINTR;
     poller->stirred = poller->incomplete;
     RF_EACH (fd, &poller->fds)
-        poller->stirred |= fd->events == PLAIN_EVENTS && fd->revents != 0;
+        poller->stirred |= (fd->events & POLLRDHUP) && fd->revents != 0;
     poller->fds.count = 0;
     poller->ready = poller->incomplete = false;
 }

@@ -9,6 +9,7 @@
 
 typedef struct rf_poller {
     RF_ARRAY(struct pollfd) fds;
+    bool idle;       /* set by its owner: lifelines wake it only by hanging up */
     bool ready;      /* a socket has a message already */
     bool incomplete; /* there was no memory to add something, so it must not sleep long */
     bool stirred;    /* the last wait found a descriptor, other than ZeroMQ's, readable */
@@ -17,6 +18,7 @@ typedef struct rf_poller {
 
 /* A negative `fd` is ignored. */
 void rf_poller_add_fd(rf_poller *poller, int fd);
+void rf_poller_add_lifeline(rf_poller *poller, int fd);
 
 /* Using the socket between this and the wait may lose a wake-up. */
 void rf_poller_add_socket(rf_poller *poller, void *socket);
