@@ -14,9 +14,9 @@
 
 enum {
     LINE = RF_LINE,
-    READ_AHEAD = 8192,     /* bytes */
-    CHUNK_BYTES = 128,     /* small, so that prefetches, reads and writes stay interleaved */
-    LONG_ROW_BYTES = 1024, /* so long that its partial lines do not matter */
+    READ_AHEAD = 8192,      /* bytes */
+    CHUNK_BYTES = 2 * LINE, /* small, so that prefetches, reads and writes stay interleaved */
+    LONG_ROW_BYTES = 1024,  /* so long that its partial lines do not matter */
     TILE_SIDE = 64,
     TILE_ELEMENTS = TILE_SIDE * TILE_SIDE
 };
@@ -34,46 +34,6 @@ RF_TEMPLATE void stream_line(char *to, const char *from)
 #else
     memcpy(to, from, LINE);
 #endif
-}
-
-/* Copies with two moves of `size` bytes, which overlap unless `bytes` is twice that. */
-RF_TEMPLATE void copy_ends(char *to, const char *from, size_t bytes, size_t size)
-{
-    memcpy(to, from, size);
-    memcpy(to + bytes - size, from + bytes - size, size);
-}
-
-/* memcpy without the call, which would cost more than a short row does. */
-RF_TEMPLATE void copy_bytes(char *to, const char *from, size_t bytes)
-{
-    if (bytes > 2 * (size_t)LINE) {
-        for (size_t at = 0; at + LINE < bytes; at += LINE)
-            memcpy(to + at, from + at, LINE);
-        memcpy(to + bytes - LINE, from + bytes - LINE, LINE);
-    } else if (bytes >= LINE)
-        copy_ends(to, from, bytes, LINE);
-    else if (bytes >= 32)
-        copy_ends(to, from, bytes, 32);
-    else if (bytes >= 16)
-        copy_ends(to, from, bytes, 16);
-    else if (bytes >= 8)
-        copy_ends(to, from, bytes, 8);
-    else if (bytes >= 4)
-        copy_ends(to, from, bytes, 4);
-    else if (bytes >= 2)
-        copy_ends(to, from, bytes, 2);
-    else if (bytes == 1)
-        *to = *from;
-}
-
-/* Only whole, aligned lines can bypass the cache. */
-RF_TEMPLATE void stream_bytes(char *to, const char *from, size_t bytes)
-{
-    size_t at = RF_MIN(-(uintptr_t)to % LINE, bytes);
-    copy_bytes(to, from, at);
-    for (; at + LINE <= bytes; at += LINE)
-        stream_line(to + at, from + at);
-    copy_bytes(to + at, from + at, bytes - at);
 }
 
 RF_TEMPLATE float load_float(const char *from, refit_dtype from_dtype, refit_dtype to_dtype)
@@ -107,16 +67,58 @@ RF_TEMPLATE void store_float(char *to, float value, refit_dtype dtype)
 }
 
 /* Converts dense elements. Equal types have been turned into bytes by now. */
-RF_TEMPLATE void convert(char *restrict to, const char *restrict from, size_t count,
-                         refit_dtype to_dtype, refit_dtype from_dtype)
+RF_TEMPLATE void convert_run(char *restrict to, const char *restrict from, size_t first,
+                             size_t count, refit_dtype to_dtype, refit_dtype from_dtype)
 {
     size_t to_size = refit_dtype_size(to_dtype), from_size = refit_dtype_size(from_dtype);
-    if (to_dtype == from_dtype)
-        copy_bytes(to, from, count);
-    else
+    to += first * to_size;
+    from += first * from_size;
+    if (to_dtype == from_dtype) {
+        memcpy(to, from, count);
+        return;
+    }
+#pragma GCC unroll 1 /* the loop vectoriser does better than what follows full unrolling */
+    for (size_t i = 0; i < count; i++)
+        store_float(to + i * to_size, load_float(from + i * from_size, from_dtype, to_dtype),
+                    to_dtype);
+}
+
+/* Converts up to twice `width` elements as two runs of `width` that may overlap, so that no
+ * row ends in a scalar loop or a call. False if there are too few elements. */
+RF_TEMPLATE bool convert_in_runs(char *to, const char *from, size_t count, size_t width,
+                                 refit_dtype to_dtype, refit_dtype from_dtype)
+{
+    if (count < width)
+        return false;
+    convert_run(to, from, 0, width, to_dtype, from_dtype);
+    if (count > width)
+        convert_run(to, from, count - width, width, to_dtype, from_dtype);
+    return true;
+}
+
+/* Converts up to CHUNK_BYTES of output. */
+RF_TEMPLATE void convert(char *to, const char *from, size_t count, refit_dtype to_dtype,
+                         refit_dtype from_dtype)
+{
+    const size_t line = LINE / refit_dtype_size(to_dtype);
+    if (!convert_in_runs(to, from, count, line, to_dtype, from_dtype) &&
+        !convert_in_runs(to, from, count, line / 2, to_dtype, from_dtype) &&
+        !convert_in_runs(to, from, count, line / 4, to_dtype, from_dtype) &&
+        !convert_in_runs(to, from, count, line / 8, to_dtype, from_dtype))
         for (size_t i = 0; i < count; i++)
-            store_float(to + i * to_size, load_float(from + i * from_size, from_dtype, to_dtype),
-                        to_dtype);
+            convert_run(to, from, i, 1, to_dtype, from_dtype);
+}
+
+/* Only whole, aligned lines can bypass the cache. */
+RF_TEMPLATE void stream_bytes(char *to, const char *from, size_t bytes)
+{
+    size_t at = RF_MIN(-(uintptr_t)to % LINE, bytes);
+    if (at > 0)
+        convert(to, from, at, REFIT_U8, REFIT_U8);
+    for (; at + LINE <= bytes; at += LINE)
+        stream_line(to + at, from + at);
+    if (at < bytes)
+        convert(to + at, from + at, bytes - at, REFIT_U8, REFIT_U8);
 }
 
 /* Copies a block whose rows are dense on both sides. To stream casts and short rows, it collects
