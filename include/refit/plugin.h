@@ -53,7 +53,8 @@ typedef struct refit_plugin {
     /* Makes the receiver empty. Call it when the engine discards or reloads its weights. */
     void (*invalidate)(refit_receiver *receiver);
 
-    /* A descriptor that is readable while pull would not wait. Poll it; never read or close it. */
+    /* A descriptor that is readable while an update or a failure waits for pull. Poll it; never
+     * read or close it. */
     int (*fileno)(const refit_receiver *receiver);
 
     /* Accepts NULL. */

@@ -188,5 +188,5 @@ class Receiver(_Peer):
         self._native.invalidate()
 
     def fileno(self) -> int:
-        """Return a descriptor that is readable while `pull` would not wait."""
+        """Return a descriptor that is readable while an update or a failure waits for `pull`."""
         return self._native.fileno()

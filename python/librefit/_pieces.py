@@ -1,5 +1,6 @@
 """Pieces, and the things that stand for them: modules, dicts and functions."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -63,12 +64,18 @@ def resolve(source: Any) -> Mapping[str, torch.Tensor] | Iterable[Any]:
     return source
 
 
+@functools.lru_cache(maxsize=256)
+def _is_fsdp(kind: type) -> bool:
+    return hasattr(kind, "_get_fsdp_state")
+
+
 def _collect(module: torch.nn.Module, prefix: str, tensors: dict[str, torch.Tensor]) -> None:
     """Add the parameters and persistent buffers, under every name that they have.
 
     This is not `state_dict`, whose hooks may return copies: writes to those would be lost.
     """
-    if hasattr(type(module), "_get_fsdp_state"):
+    kind: type = type(module)
+    if _is_fsdp(kind):
         module.reshard()  # type: ignore[operator]  # FSDP2's gathered copies may be rounded
     for name, parameter in module._parameters.items():
         if parameter is not None:

@@ -6,7 +6,8 @@ import functools
 from array import array
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, TypeAlias
+from itertools import compress, repeat
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -17,8 +18,18 @@ from librefit._pieces import Piece, Source, check_entry, resolve
 if TYPE_CHECKING:
     from librefit._native import Described, Sight
 
-# Where a view belongs: its name, shape and offset as given, and its DTensor spec.
-Place: TypeAlias = tuple[str, Any, Any, Any]
+# The shape and offset that a piece gives.
+_Box: TypeAlias = tuple[Any, Any]
+_PLAIN = {torch.Tensor, torch.nn.Parameter}
+
+
+class _Places(NamedTuple):
+    """Where a list of views belongs. It is kept in columns so that comparing it is quick."""
+
+    names: list[str]
+    boxes: list[_Box] | None
+    specs: list[Any] | None
+    """For each view its DTensor's spec or None, unless all are plain tensors."""
 
 
 class Survey:
@@ -26,11 +37,11 @@ class Survey:
 
     def __init__(self, source: Source, skip: list[str]) -> None:
         self._source = source
-        self._skipped = functools.cache(lambda name: any(fnmatchcase(name, s) for s in skip))
+        self._wanted = functools.cache(lambda name: not any(fnmatchcase(name, s) for s in skip))
         self._skips = bool(skip)
         self._pieces: list[Piece] | None = None
-        self._flat: tuple[list[Place], list[torch.Tensor]] = ([], [])
-        self._seen: tuple[bytes, list[Place]] | None = None
+        self._flat: tuple[_Places, list[torch.Tensor]] = (_Places([], None, None), [])
+        self._seen: tuple[bytes, _Places] | None = None
         self._hints = b""
 
     def forget(self) -> None:
@@ -46,23 +57,32 @@ class Survey:
         seen = (_native.fingerprint(views, self._hints), places)
         if seen == self._seen:
             return views, None
-        pieces = [piece for piece in map(_describe, places, views) if piece is not None]
+        described = map(
+            _describe,
+            places.names,
+            views,
+            places.boxes or repeat((None, None)),
+            places.specs or repeat(None),
+        )
+        pieces = [piece for piece in described if piece is not None]
         self._seen, self._hints = seen, _hints(views)
         return views, pieces
 
-    def _flatten(self) -> tuple[list[Place], list[torch.Tensor]]:
-        places, views = [], []
-        for name, tensor, shape, offset in _entries(resolve(self._source)):
-            if self._skips and self._skipped(str(name)):
-                continue
-            check_entry(name, tensor)
-            view, spec = _dtensor.unwrap(tensor)
-            places.append((name, shape, offset, spec))
-            views.append(view)
+    def _flatten(self) -> tuple[_Places, list[torch.Tensor]]:
+        names, views, boxes = _columns(resolve(self._source))
+        if self._skips:
+            wanted = list(map(self._wanted, map(str, names)))
+            names, views = list(compress(names, wanted)), list(compress(views, wanted))
+            boxes = boxes and list(compress(boxes, wanted))
+        specs = None
+        if not set(map(type, views)) <= _PLAIN:
+            unwrapped = list(map(_unwrap, names, views))
+            views, specs = [view for view, _ in unwrapped], [spec for _, spec in unwrapped]
+        flat = _Places(names, boxes, specs), views
         # Pieces cannot change, so while a list has the same ones it need not be read again.
-        if isinstance(self._source, list) and all(spec is None for *_, spec in places):
-            self._pieces, self._flat = list(self._source), (places, views)
-        return places, views
+        if isinstance(self._source, list) and specs is None:
+            self._pieces, self._flat = list(self._source), flat
+        return flat
 
 
 def _hints(views: list[torch.Tensor]) -> bytes:
@@ -71,23 +91,29 @@ def _hints(views: list[torch.Tensor]) -> bytes:
     return array("Q", addresses).tobytes()
 
 
-def _entries(weights: Mapping[str, torch.Tensor] | Iterable[Any]) -> Iterable[tuple[Any, ...]]:
+def _columns(
+    weights: Mapping[str, torch.Tensor] | Iterable[Any],
+) -> tuple[list[str], list[torch.Tensor], list[_Box] | None]:
     if isinstance(weights, Mapping):
-        return ((name, tensor, None, None) for name, tensor in weights.items())
-    return map(_piece_entry, weights)
+        return list(weights), list(weights.values()), None
+    pieces: list[Any] = list(weights)
+    for kind in set(map(type, pieces)):
+        if not issubclass(kind, Piece):
+            raise UsageError(
+                f"a list must hold Piece objects, not {kind.__name__}; give named tensors as a dict"
+            )
+    boxes = [(piece.shape, piece.offset) for piece in pieces]
+    return [piece.name for piece in pieces], [piece.tensor for piece in pieces], boxes
 
 
-def _piece_entry(piece: object) -> tuple[Any, ...]:
-    if not isinstance(piece, Piece):
-        raise UsageError(
-            f"a list must hold Piece objects, not {type(piece).__name__}; "
-            "give named tensors as a dict"
-        )
-    return piece.name, piece.tensor, piece.shape, piece.offset
+def _unwrap(name: str, tensor: torch.Tensor) -> tuple[torch.Tensor, Any]:
+    check_entry(name, tensor)
+    return _dtensor.unwrap(tensor)
 
 
-def _describe(place: Place, view: torch.Tensor) -> Described | None:
-    name, shape, offset, spec = place
+def _describe(name: str, view: torch.Tensor, box: _Box, spec: Any) -> Described | None:
+    check_entry(name, view)
+    shape, offset = box
     whole = tuple(view.shape if spec is None else spec.shape)
     shape = whole if shape is None else shape
     offset = (0,) * len(whole) if offset is None else offset

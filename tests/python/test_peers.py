@@ -219,4 +219,4 @@ def test_nothing_is_left_open(rig, route):
         for peer in peers:
             peer.close()
     rig.settle()
-    assert census() <= before
+    assert all(now <= then for now, then in zip(census(), before, strict=True))
