@@ -63,6 +63,7 @@ def serve(pipe, call, receiver=None):
         leave_a_child()
         pipe.send("torn")
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     pipe.send("open")
     while order := pipe.recv():
         if order == "fork":
