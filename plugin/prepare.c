@@ -1,6 +1,7 @@
 #include "prepare.h"
 
 #include "memory/lease.h"
+#include "memory/ring.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "memory/lease.h"
+#include "memory/ring.h"
 
 /* The direct table is run in slices, so that failures and Ctrl-C are seen within milliseconds. */
 #define SLICE_BYTES (UINT64_C(128) << 20)
@@ -29,18 +30,18 @@ static refit_status run_range(rf_session *session, const rf_run *run, refit_erro
 static refit_status unpack_bucket(rf_session *session, rf_origin *origin, refit_error *error)
 {
     const rf_table *table = unpacking_of(session, origin);
-    uint64_t slot = origin->ring.bytes / RF_RING_SLOTS, begin = origin->unpacked * slot;
+    rf_bucket bucket = rf_ring_bucket(&origin->ring, table, origin->unpacked);
     rf_run run = {
         .table = table,
-        .begin = begin,
-        .end = RF_MIN(begin + slot, table->end),
-        .from_shift = origin->ring.address + origin->unpacked % RF_RING_SLOTS * slot - begin,
+        .begin = bucket.begin,
+        .end = bucket.end,
+        .from_shift = bucket.shift,
         .sharers = session->offer.receivers,
     };
     session->offer.buckets++;
     RF_TRY(run_range(session, &run, error));
-    origin->unpacked++;
-    if (begin + origin->ring.bytes >= table->end)
+    uint64_t next_in_slot = origin->unpacked++ + RF_RING_SLOTS;
+    if (!rf_ring_has_bucket(&origin->ring, table, next_in_slot))
         return REFIT_OK; /* the slot is not needed again */
     return rf_link_count_buckets(&origin->link, rf_stream_id(origin->ticket, &origin->ring),
                                  origin->unpacked, error);
@@ -50,8 +51,7 @@ static bool has_bucket(const rf_session *session, const rf_origin *origin)
 {
     uint64_t stream = rf_stream_id(origin->ticket, &origin->ring);
     return origin->unpacked < rf_link_peer_buckets(&origin->link, stream) &&
-           origin->unpacked * (origin->ring.bytes / RF_RING_SLOTS) <
-               unpacking_of(session, origin)->end;
+           rf_ring_has_bucket(&origin->ring, unpacking_of(session, origin), origin->unpacked);
 }
 
 /* The origins take turns, so that all of them keep packing. */

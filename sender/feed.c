@@ -1,11 +1,11 @@
 #include "feed.h"
 
 #include "base/system.h"
+#include "memory/ring.h"
 
 #include <stdlib.h>
 
-/* By default a slot is as small as keeps hand-overs cheap, so that it is unpacked from the cache.
- */
+/* Large enough to keep hand-overs cheap, and small enough to be unpacked from the cache. */
 #define DEFAULT_SLOT_BYTES_PER_CORE (UINT64_C(4) << 20)
 #define DEFAULT_STAGING_BYTES (UINT64_C(64) << 20)
 
@@ -140,19 +140,19 @@ bool rf_feed_can_pack(const rf_feed *feed, const rf_supply *supply)
 {
     uint64_t freed = rf_link_peer_buckets(feed->link, rf_stream_id(supply->ticket, &feed->ring));
     return feed->ring.id != 0 && feed->packed - freed < RF_RING_SLOTS &&
-           feed->packed * (feed->ring.bytes / RF_RING_SLOTS) < feed->packing.end;
+           rf_ring_has_bucket(&feed->ring, &feed->packing, feed->packed);
 }
 
 refit_status rf_feed_pack(rf_feed *feed, rf_supply *supply, refit_error *error)
 {
     RF_TRY(build_packing(feed, &supply->node.holdings, error));
-    uint64_t slot = feed->ring.bytes / RF_RING_SLOTS, begin = feed->packed * slot;
+    rf_bucket bucket = rf_ring_bucket(&feed->ring, &feed->packing, feed->packed);
     /* A stream that fits in the ring finds it cold, and has no unpacking to leave cores for. */
-    bool laps = feed->packing.end > feed->ring.bytes;
+    bool laps = rf_ring_has_bucket(&feed->ring, &feed->packing, RF_RING_SLOTS);
     rf_run run = {.table = &feed->packing,
-                  .begin = begin,
-                  .end = RF_MIN(begin + slot, feed->packing.end),
-                  .to_shift = feed->ring.address + feed->packed % RF_RING_SLOTS * slot - begin,
+                  .begin = bucket.begin,
+                  .end = bucket.end,
+                  .to_shift = bucket.shift,
                   .read_soon = laps,
                   .sharers = laps ? supply->node.world_size : (supply->node.world_size + 1) / 2};
     RF_TRY(supply->node.executor->run(supply->node.executor, &run, error));

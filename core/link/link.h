@@ -5,7 +5,6 @@
 #include "link/endpoint.h"
 #include "link/lifeline.h"
 #include "link/poller.h"
-#include "memory/memory.h"
 #include "wire/protocol.h"
 
 #include <zmq.h>
@@ -56,13 +55,8 @@ refit_status rf_link_send(rf_link *link, rf_writer message, refit_error *error);
 /* For a dialled link; a hub receives for its own. */
 bool rf_link_receive(rf_link *link, rf_message *message);
 
-/* A stream is the buckets of one push through one ring. Each side counts those it is done with:
- * the sender when it has packed one, and the receiver when it has unpacked one. */
-static inline uint64_t rf_stream_id(uint64_t ticket, const rf_mapping *ring)
-{
-    return ticket + ring->id;
-}
-
+/* Each side counts the buckets of a stream that it is done with: the sender when it has packed
+ * one, and the receiver when it has unpacked one. */
 refit_status rf_link_count_buckets(rf_link *link, uint64_t stream, uint64_t count,
                                    refit_error *error);
 uint64_t rf_link_peer_buckets(const rf_link *link, uint64_t stream);

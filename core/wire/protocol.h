@@ -8,7 +8,6 @@
 
 #define RF_PROTOCOL_VERSION 1
 #define RF_MAX_MESSAGE_BYTES (INT64_C(1) << 30)
-#define RF_RING_SLOTS 2
 
 typedef enum rf_message_type {
     /* These three keep their numbers and first fields in every version, to explain a skew. */
