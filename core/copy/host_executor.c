@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "copy/hash.h"
 #include "copy/pool.h"
 #include "copy/walk.h"
 
@@ -68,14 +69,6 @@ static refit_status run_table(rf_executor *executor, const rf_run *run, refit_er
     return REFIT_OK;
 }
 
-static uint64_t hash_element(uint64_t place, uint64_t value)
-{
-    uint64_t bits = place * UINT64_C(0x9e3779b97f4a7c15) + value;
-    bits = (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
-    bits = (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
-    return bits ^ bits >> 32;
-}
-
 /* The block's destination is never written: its addresses number the places in the tensor. */
 static void digest_block(job *work, const rf_block *block)
 {
@@ -89,7 +82,7 @@ static void digest_block(job *work, const rf_block *block)
             batch.from.data = block->from.data + row * block->from.pitch + done * block->from.step;
             work->kernel(&batch, 1);
             for (int64_t i = 0; i < batch.columns; i++, place += (uint64_t)block->to.step)
-                sum += hash_element(place, values[i]);
+                sum += rf_hash_element(place, values[i]);
         }
     }
     work->digest += sum;

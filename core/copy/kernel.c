@@ -41,7 +41,7 @@ RF_TEMPLATE float load_float(const char *from, refit_dtype from_dtype, refit_dty
     if (from_dtype == REFIT_F64) {
         double wide;
         memcpy(&wide, from, sizeof wide);
-        return to_dtype == REFIT_F32 ? (float)wide : rf_f64_to_sticky_f32(wide);
+        return rf_f64_narrow(wide, to_dtype);
     }
     if (from_dtype == REFIT_F32) {
         float value;
@@ -50,7 +50,7 @@ RF_TEMPLATE float load_float(const char *from, refit_dtype from_dtype, refit_dty
     }
     uint16_t bits;
     memcpy(&bits, from, sizeof bits);
-    return from_dtype == REFIT_F16 ? rf_f16_to_f32(bits) : rf_bf16_to_f32(bits);
+    return rf_half_to_f32(bits, from_dtype);
 }
 
 RF_TEMPLATE void store_float(char *to, float value, refit_dtype dtype)
@@ -61,7 +61,7 @@ RF_TEMPLATE void store_float(char *to, float value, refit_dtype dtype)
     } else if (dtype == REFIT_F32) {
         memcpy(to, &value, sizeof value);
     } else {
-        uint16_t bits = dtype == REFIT_F16 ? rf_f32_to_f16(value) : rf_f32_to_bf16(value);
+        uint16_t bits = rf_f32_to_half(value, dtype);
         memcpy(to, &bits, sizeof bits);
     }
 }

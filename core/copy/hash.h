@@ -1,0 +1,15 @@
+/* The hash that a digest sums over a tensor's elements, on the host and on a GPU alike. */
+#ifndef RF_HASH_H
+#define RF_HASH_H
+
+#include "copy/cast.h"
+
+RF_SHARED uint64_t rf_hash_element(uint64_t place, uint64_t value)
+{
+    uint64_t bits = place * UINT64_C(0x9e3779b97f4a7c15) + value;
+    bits = (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
+    bits = (bits ^ bits >> 32) * UINT64_C(0xd6e8feb86659fd93);
+    return bits ^ bits >> 32;
+}
+
+#endif
