@@ -4,7 +4,7 @@ SANITIZED := build/sanitized
 SANITIZED_OPTIONS := -Dtests=true -Doptimization=1 -Ddebug=true -Db_lundef=false \
 	-Db_sanitize=address,undefined -Dc_args=-fno-sanitize-recover=all
 VENV := build/venv
-C_FILES = $(shell find include core sender plugin cli examples python tests/c -name '*.[ch]')
+C_FILES = $(shell find include core sender plugin cli examples python tests -name '*.[ch]')
 
 .PHONY: all demo test test-c test-python tested-release sanitized python lint format clean
 .NOTPARALLEL:

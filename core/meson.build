@@ -1,9 +1,13 @@
+subdir('cuda')
+
 core_needs = declare_dependency(
   include_directories: [public_headers, include_directories('.')],
   dependencies: [
     dependency('libzmq'),
     dependency('msgpack-c', 'msgpack'), # its name from 6.0 on, and before
     dependency('threads'),
+    cc.find_library('dl'),
+    cuda_headers,
   ],
 )
 
@@ -32,12 +36,13 @@ core = declare_dependency(
     'base/arena.c', 'base/array.c', 'base/error.c', 'base/fork.c', 'base/system.c',
     'layout/box.c', 'layout/dtype.c', 'layout/holdings.c', 'layout/layout.c', 'layout/overlap.c',
     'layout/skip.c',
-    'plan/catalog.c', 'plan/claims.c', 'plan/plan.c', 'plan/problems.c',
+    'plan/catalog.c', 'plan/claims.c', 'plan/lanes.c', 'plan/plan.c', 'plan/problems.c',
     'copy/host_executor.c', 'copy/pool.c', 'copy/table.c', 'copy/walk.c',
     'memory/host_memory.c', 'memory/memory.c',
     'wire/protocol.c', 'wire/wire.c',
     'link/endpoint.c', 'link/hub.c', 'link/lifeline.c', 'link/link.c', 'link/poller.c',
-    'node/node.c',
+    'node/hardware.c', 'node/node.c', 'node/ring.c',
+    cuda_sources,
     link_whole: kernels,
     dependencies: core_needs,
     gnu_symbol_visibility: 'hidden',

@@ -1,5 +1,7 @@
 #include "origin.h"
 
+#include "base/fork.h"
+
 #include <stdlib.h>
 
 refit_status rf_origin_ask(rf_origin *origin, rf_writer request, rf_message_type reply,
@@ -20,6 +22,7 @@ static refit_status take_layout(rf_origin *origin, rf_reader *body, refit_error 
 {
     forget_layout(origin);
     origin->lease_name = rf_get_region(body);
+    origin->card = rf_get_card(body);
     RF_TRY(rf_get_skip(body, &origin->skip, error));
     RF_TRY(rf_get_layout(body, &origin->layout, error));
     if (rf_reader_done(body))
@@ -36,6 +39,12 @@ static refit_status take_digests(rf_origin *origin, rf_reader *body, refit_error
     return REFIT_OK;
 }
 
+static void take_rings(rf_origin *origin, rf_reader *body)
+{
+    for (int lane = 0; lane < RF_LANES; lane++)
+        origin->rings[lane] = rf_get_int(body, 0, 1) ? rf_get_region(body) : (rf_region_name){0};
+}
+
 refit_status rf_origin_hear(rf_origin *origin, rf_message *message, refit_error *error)
 {
     if (message->type != origin->awaited)
@@ -43,7 +52,7 @@ refit_status rf_origin_hear(rf_origin *origin, rf_message *message, refit_error 
                        "a sender sent a message that is malformed or out of turn");
     origin->awaited = 0;
     if (message->type == RF_MSG_RING)
-        origin->ring_name = rf_get_region(&message->body);
+        take_rings(origin, &message->body);
     if (message->type == RF_MSG_LAYOUT)
         RF_TRY(take_layout(origin, &message->body, error));
     if (message->type == RF_MSG_DIGESTS)
@@ -51,39 +60,62 @@ refit_status rf_origin_hear(rf_origin *origin, rf_message *message, refit_error 
     return rf_reader_done(&message->body) ? REFIT_OK : rf_fail_malformed(error, "reply");
 }
 
-const rf_mapping *rf_origin_find_region(const rf_origin *origin, rf_region_name name)
+const rf_mapping *rf_origin_find_region(const rf_origin *origin, const rf_piece *piece)
 {
-    RF_EACH (mapping, &origin->regions)
-        if (mapping->id == name.id && mapping->bytes == name.bytes)
+    rf_region_name name = origin->layout.regions.items[piece->region];
+    RF_EACH (import, &origin->imports) {
+        const rf_mapping *mapping = &import->mapping;
+        if (mapping->id == name.id && mapping->bytes == name.bytes &&
+            mapping->memory->processor == piece->processor)
             return mapping;
+    }
     return NULL;
 }
 
-static bool layout_has(const rf_layout *layout, const rf_mapping *mapping)
+static bool is_stale(const rf_origin *origin, const rf_import *import)
 {
-    RF_EACH (region, &layout->regions)
-        if (region->id == mapping->id)
-            return true;
-    return false;
+    RF_EACH (region, &origin->layout.regions)
+        if (region->id == import->mapping.id)
+            return false;
+    return true;
 }
 
-void rf_origin_drop_stale_regions(rf_origin *origin, const rf_memory *memory)
+static bool is_recalled(const rf_origin *origin, const rf_import *import)
 {
-    for (size_t index = origin->regions.count; index-- > 0;) {
-        if (!layout_has(&origin->layout, &origin->regions.items[index])) {
-            memory->release(&origin->regions.items[index]);
-            RF_REMOVE(&origin->regions, index);
-        }
+    (void)origin;
+    return rf_is_stirred(import->leash);
+}
+
+static bool drop_imports(rf_origin *origin, bool (*unwanted)(const rf_origin *, const rf_import *))
+{
+    size_t before = origin->imports.count;
+    for (size_t index = before; index-- > 0;) {
+        rf_import *import = &origin->imports.items[index];
+        if (!unwanted(origin, import))
+            continue;
+        rf_mapping_release(&import->mapping);
+        rf_private_close(&import->leash); /* last, since it tells the sender that we let go */
+        RF_REMOVE(&origin->imports, index);
     }
+    return origin->imports.count < before;
 }
 
-void rf_origin_forget(rf_origin *origin, const rf_memory *memory)
+void rf_origin_drop_stale_regions(rf_origin *origin)
+{
+    drop_imports(origin, is_stale);
+}
+
+bool rf_origin_drop_recalled_regions(rf_origin *origin)
+{
+    return drop_imports(origin, is_recalled);
+}
+
+void rf_origin_forget(rf_origin *origin)
 {
     forget_layout(origin);
-    rf_origin_drop_stale_regions(origin, memory);
-    free(origin->regions.items);
+    rf_origin_drop_stale_regions(origin);
+    free(origin->imports.items);
     free(origin->digests.items);
-    memory->release(&origin->lease);
-    memory->release(&origin->ring);
+    rf_mapping_release(&origin->lease);
     *origin = (rf_origin){.link = origin->link};
 }

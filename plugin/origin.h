@@ -1,9 +1,15 @@
-/* An origin is one sender rank as a receiver knows it: the link, the layout, the mappings, and the
- * stream of buckets. All zeros is an origin about which nothing is known. */
+/* An origin is one sender rank as a receiver knows it: the link, the layout and the mappings. All
+ * zeros is an origin about which nothing is known. */
 #ifndef RF_ORIGIN_H
 #define RF_ORIGIN_H
 
 #include "node/node.h"
+
+/* One of the sender's regions, of which only the chunks that we read are mapped. */
+typedef struct rf_import {
+    rf_mapping mapping;
+    int leash; /* see RF_LEASH */
+} rf_import;
 
 typedef struct rf_origin {
     rf_link link;
@@ -15,14 +21,14 @@ typedef struct rf_origin {
     uint64_t layout_id; /* of `layout`; 0 if there is none */
     rf_layout layout;
     rf_skip skip;
+    rf_card card;
     rf_region_name lease_name;
-    rf_mapping lease, ring;
-    RF_ARRAY(rf_mapping) regions;
+    rf_mapping lease;
+    RF_ARRAY(rf_import) imports;
 
+    /* From the last replies. */
     RF_ARRAY(uint64_t) digests;
-    rf_region_name ring_name;
-    int ring_receivers; /* that the ring was sized for; 0 if one must be asked for */
-    uint64_t unpacked;  /* buckets, in this update */
+    rf_region_name rings[RF_LANES];
 } rf_origin;
 
 typedef RF_ARRAY(rf_origin) rf_origins;
@@ -34,13 +40,16 @@ refit_status rf_origin_ask(rf_origin *origin, rf_writer request, rf_message_type
 /* Takes the reply that is due. */
 refit_status rf_origin_hear(rf_origin *origin, rf_message *message, refit_error *error);
 
-/* NULL if the region is not mapped. */
-const rf_mapping *rf_origin_find_region(const rf_origin *origin, rf_region_name name);
+/* The mapping of the region that holds one of the origin's pieces, or NULL. */
+const rf_mapping *rf_origin_find_region(const rf_origin *origin, const rf_piece *piece);
 
 /* Unmaps the regions that the layout no longer has. */
-void rf_origin_drop_stale_regions(rf_origin *origin, const rf_memory *memory);
+void rf_origin_drop_stale_regions(rf_origin *origin);
+
+/* Unmaps the regions that the sender has recalled, and says whether there were any. */
+bool rf_origin_drop_recalled_regions(rf_origin *origin);
 
 /* Drops everything but the link. */
-void rf_origin_forget(rf_origin *origin, const rf_memory *memory);
+void rf_origin_forget(rf_origin *origin);
 
 #endif

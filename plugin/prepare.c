@@ -1,43 +1,12 @@
 #include "prepare.h"
 
+#include "collect.h"
+#include "delivery.h"
 #include "memory/lease.h"
-#include "memory/ring.h"
+#include "reach.h"
+#include "rings.h"
 
 #include <stdlib.h>
-#include <unistd.h>
-
-/* Makes `mapping` the origin's region of that name, unless it is that already. */
-static refit_status collect(rf_session *session, rf_origin *origin, rf_region_name name,
-                            rf_mapping *mapping, refit_error *error)
-{
-    if (mapping->id == name.id && mapping->bytes == name.bytes)
-        return REFIT_OK;
-    const rf_memory *memory = session->node.memory;
-    rf_link *link = &origin->link;
-    memory->release(mapping);
-    link->granted = 0;
-    rf_lifeline_send(link->lifeline, (rf_packet){RF_PACKET_WANT, name.id, 0}, -1);
-    RF_AWAIT(session, link->granted == name.id, "mapping a region", error);
-    rf_node_progress(&session->node);
-
-    int handle = link->granted_handle;
-    link->granted_handle = -1;
-    if (handle < 0)
-        return rf_fail(error, REFIT_PEER,
-                       "no descriptor came for a region of sender rank %td: it was freed, or one "
-                       "side has too many open files",
-                       origin - session->origins.items);
-    refit_status status = memory->import(handle, name, mapping, error);
-    close(handle);
-    return status;
-}
-
-static refit_status await_replies(rf_session *session, const char *doing, refit_error *error)
-{
-    RF_EACH (origin, &session->origins)
-        RF_AWAIT(session, !origin->awaited, doing, error);
-    return REFIT_OK;
-}
 
 static refit_status dial(rf_session *session, int rank, refit_error *error)
 {
@@ -58,38 +27,24 @@ static refit_status learn_layouts(rf_session *session, refit_error *error)
         if (origin->layout_id == origin->offered_layout_id)
             continue;
         rf_schedule_free(&session->schedule);
+        session->announced = false;
         RF_TRY(rf_origin_ask(origin, rf_message_start(RF_MSG_DESCRIBE, origin->ticket),
                              RF_MSG_LAYOUT, error));
     }
-    return await_replies(session, "reading the senders' layouts", error);
+    return rf_session_await_replies(session, "reading the senders' layouts", error);
 }
 
-static refit_status map_region(rf_session *session, rf_origin *origin, rf_region_name name,
-                               refit_error *error)
-{
-    if (rf_origin_find_region(origin, name))
-        return REFIT_OK;
-    rf_mapping mapping = {0};
-    RF_TRY(collect(session, origin, name, &mapping, error));
-    if (RF_APPEND(&origin->regions, mapping))
-        return REFIT_OK;
-    session->node.memory->release(&mapping);
-    return rf_fail_memory(error, "a mapping");
-}
-
-/* Maps the lease, and only those regions that the claims read. */
+/* Maps the lease, and only what the claims read. */
 static refit_status map_origin(rf_session *session, rf_origin *origin, const rf_claims *claims,
                                refit_error *error)
 {
-    const rf_layout *layout = &origin->layout;
     if (origin->lease_name.bytes != RF_LEASE_BYTES)
         return rf_fail_malformed(error, "lease");
-    RF_TRY(collect(session, origin, origin->lease_name, &origin->lease, error));
+    RF_TRY(rf_collect_whole(session, origin, RF_CPU, origin->lease_name, false, &origin->lease,
+                            error));
     RF_EACH (claim, claims)
         if (claim->kind == RF_CLAIM_DIRECT)
-            RF_TRY(map_region(session, origin,
-                              layout->regions.items[layout->pieces.items[claim->source].region],
-                              error));
+            RF_TRY(rf_collect_claim(session, origin, claim, error));
     return REFIT_OK;
 }
 
@@ -106,20 +61,21 @@ static refit_status make_schedule(rf_session *session, rf_problems *problems, re
 {
     rf_schedule *schedule = &session->schedule;
     rf_origins *origins = &session->origins;
-    const rf_holdings *holdings = &session->node.holdings;
-    RF_TRY(rf_schedule_plan(schedule, holdings, origins, session->offer.seat, problems, error));
+    rf_reach reach[REFIT_MAX_RANKS] = {RF_REACH_NONE};
+    int relay;
+    RF_TRY(rf_reach_survey(session, reach, &relay, error));
+    RF_TRY(rf_schedule_plan(schedule, &session->node.holdings, origins, reach, session->offer.seat,
+                            problems, error));
     rf_node_progress(&session->node);
     for (size_t sender = 0; sender < origins->count; sender++) {
         rf_origin *origin = &origins->items[sender];
-        rf_origin_drop_stale_regions(origin, session->node.memory);
-        session->node.memory->release(&origin->ring); /* new claims need a new ring */
-        origin->ring_receivers = 0;
+        rf_origin_drop_stale_regions(origin);
         RF_TRY(send_claims(schedule, origin, sender, error));
     }
     for (size_t sender = 0; sender < origins->count; sender++)
         RF_TRY(map_origin(session, &origins->items[sender], &schedule->plan.claims[sender], error));
-    RF_TRY(rf_schedule_build(schedule, &holdings->layout, origins, error));
-    return await_replies(session, "sending the plan", error);
+    RF_TRY(rf_schedule_build(schedule, &session->node, origins, relay, error));
+    return rf_session_await_replies(session, "sending the plan", error);
 }
 
 /* Adds an origin's digests to the sums of the target pieces that they are for. */
@@ -159,7 +115,7 @@ static refit_status compare_ties(rf_session *session, rf_problems *problems, ref
     RF_EACH (origin, &session->origins)
         RF_TRY(rf_origin_ask(origin, rf_message_start(RF_MSG_DIGEST, origin->ticket),
                              RF_MSG_DIGESTS, error));
-    RF_TRY(await_replies(session, "comparing tied weights", error));
+    RF_TRY(rf_session_await_replies(session, "comparing tied weights", error));
 
     uint64_t *sums = calloc(session->node.holdings.layout.pieces.count, sizeof *sums);
     if (!sums)
@@ -169,47 +125,16 @@ static refit_status compare_ties(rf_session *session, rf_problems *problems, ref
     return status;
 }
 
-static refit_status map_ring(rf_session *session, rf_origin *origin, refit_error *error)
-{
-    if (origin->ring_name.bytes % ((uint64_t)RF_RING_SLOTS * RF_TABLE_ALIGN) != 0)
-        return rf_fail_malformed(error, "ring");
-    RF_TRY(collect(session, origin, origin->ring_name, &origin->ring, error));
-    origin->ring_receivers = session->offer.receivers;
-    return REFIT_OK;
-}
-
-static bool needs_ring(const rf_session *session, const rf_origin *origin)
-{
-    return session->schedule.unpacking[origin - session->origins.items].end > 0 &&
-           origin->ring_receivers != session->offer.receivers;
-}
-
-/* A sender's staging is shared among the receivers, so the rings change when their number does. */
-static refit_status fetch_rings(rf_session *session, refit_error *error)
-{
-    RF_EACH (origin, &session->origins) {
-        if (!needs_ring(session, origin))
-            continue;
-        origin->ring_receivers = 0;
-        rf_writer fetch = rf_message_start(RF_MSG_FETCH, origin->ticket);
-        rf_put_int(&fetch, session->offer.receivers);
-        RF_TRY(rf_origin_ask(origin, fetch, RF_MSG_RING, error));
-    }
-    RF_TRY(await_replies(session, "asking for rings", error));
-    RF_EACH (origin, &session->origins)
-        if (needs_ring(session, origin))
-            RF_TRY(map_ring(session, origin, error));
-    return REFIT_OK;
-}
-
 refit_status rf_prepare(rf_session *session, rf_problems *problems, refit_error *error)
 {
     rf_node *node = &session->node;
-    RF_TRY(rf_holdings_refresh(&node->holdings, &node->hooks, error));
-    rf_node_progress(node);
     RF_TRY(learn_layouts(session, error));
+    RF_TRY(rf_delivery_announce(session, error));
+    RF_TRY(rf_node_refresh(node, error));
+    RF_TRY(rf_session_await_caller(session, error));
+    RF_TRY(rf_hardware_check(&node->hardware, &node->holdings, error));
     if (!session->schedule.approved || session->schedule.holdings_serial != node->holdings.serial)
         RF_TRY(make_schedule(session, problems, error));
     RF_TRY(compare_ties(session, problems, error));
-    return rf_problems_any(problems) ? REFIT_OK : fetch_rings(session, error);
+    return rf_problems_any(problems) ? REFIT_OK : rf_rings_fetch(session, error);
 }

@@ -1,6 +1,7 @@
 #include "pull.h"
 
 #include "base/system.h"
+#include "delivery.h"
 #include "prepare.h"
 #include "transfer.h"
 
@@ -55,6 +56,7 @@ static refit_status seek_approval(rf_session *session, const rf_problems *proble
     rf_put_u64(&accept, session->schedule.id);
     rf_put_int(&accept, session->schedule.approved);
     rf_put_problems(&accept, problems);
+    rf_put_legs(&accept, rf_problems_any(problems) ? &(rf_legs){0} : &session->schedule.legs);
     RF_TRY(tell_leader(session, accept, error));
     RF_AWAIT(session, session->offer.go, "validating", error);
     if (rf_problems_any(problems))
@@ -71,7 +73,8 @@ static refit_status validate(rf_session *session, const rf_weights *weights, boo
     RF_TRY(rf_prepare(session, &problems, error));
     rf_weights_check_repair(weights, &session->node.holdings.layout, &session->schedule.skip,
                             &problems);
-    if (!alone || rf_problems_any(&problems) || !session->schedule.approved)
+    bool gathers = session->schedule.legs.count > 0; /* which rank 0 must set going */
+    if (!alone || gathers || rf_problems_any(&problems) || !session->schedule.approved)
         RF_TRY(seek_approval(session, &problems, error));
     return rf_transfer_check_senders(session, error);
 }
@@ -104,7 +107,8 @@ static refit_status apply(rf_session *session, rf_weights *weights, refit_error 
     session->offer.pulsed_at = rf_now();
     RF_TRY(validate(session, weights, alone, error));
     RF_TRY(rf_weights_tear(weights, &session->schedule.skip, error));
-    RF_TRY(rf_transfer_run(session, error));
+    RF_TRY(rf_transfer_in_place(session, error));
+    RF_TRY(rf_delivery_run(session, error));
     return commit(session, weights, alone, error);
 }
 
@@ -112,6 +116,7 @@ static void give_up(rf_session *session, refit_status status, const refit_error 
 {
     uint64_t ticket = rf_session_leader(session)->ticket;
     tell_leader(session, rf_failure_message(ticket, status, false, why->message), NULL);
+    rf_transfer_abandon(session);
     session->schedule.approved = false; /* a sender may have dropped our claims, so plan again */
 }
 

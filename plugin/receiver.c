@@ -2,6 +2,7 @@
 #include "pull.h"
 
 #include "base/system.h"
+#include "delivery.h"
 
 #include <errno.h>
 #include <math.h>
@@ -94,15 +95,16 @@ static refit_status start(refit_receiver *receiver, const refit_receiver_config 
     return receiver->minded ? REFIT_OK : rf_fail_errno(error, "starting a receiver's thread");
 }
 
-static refit_status open_receiver(const refit_receiver_config *config, refit_receiver **out,
+static refit_status open_receiver(const refit_receiver_config *given, refit_receiver **out,
                                   refit_error *error)
 {
-    if (!config || config->size != sizeof *config)
-        return rf_fail(error, REFIT_INVALID, "config.size must be sizeof(refit_receiver_config)");
+    refit_receiver_config config = {0};
+    RF_TRY(rf_take_config(&config, sizeof config, offsetof(refit_receiver_config, stream), given,
+                          error));
     refit_receiver *receiver = calloc(1, sizeof *receiver);
     if (!receiver)
         return rf_fail_memory(error, "a receiver");
-    refit_status status = start(receiver, config, error);
+    refit_status status = start(receiver, &config, error);
     if (status == REFIT_OK)
         *out = receiver;
     else
@@ -146,6 +148,11 @@ static int descriptor(const refit_receiver *receiver)
     return receiver->flag;
 }
 
+static refit_status fetch(refit_receiver *receiver, void *data, refit_error *error)
+{
+    return rf_delivery_fetch(&receiver->session, data, error);
+}
+
 const refit_plugin *refit_plugin_table(uint32_t version)
 {
     static const refit_plugin table = {.size = sizeof table,
@@ -154,6 +161,7 @@ const refit_plugin *refit_plugin_table(uint32_t version)
                                        .state = state,
                                        .invalidate = invalidate,
                                        .fileno = descriptor,
-                                       .close = close_receiver};
+                                       .close = close_receiver,
+                                       .fetch = fetch};
     return version == REFIT_PLUGIN_VERSION ? &table : NULL;
 }

@@ -4,79 +4,199 @@
 
 #include <stdlib.h>
 
+refit_status rf_merge_skips(rf_skip *skip, const rf_holdings *holdings, const rf_origins *origins,
+                            refit_error *error)
+{
+    RF_TRY(rf_skip_merge(skip, &holdings->skip, error));
+    RF_EACH (origin, origins)
+        RF_TRY(rf_skip_merge(skip, &origin->skip, error));
+    return REFIT_OK;
+}
+
+rf_layout *rf_list_layouts(const rf_origins *origins)
+{
+    rf_layout *layouts = calloc(origins->count, sizeof *layouts);
+    for (size_t sender = 0; layouts && sender < origins->count; sender++)
+        layouts[sender] = origins->items[sender].layout;
+    return layouts;
+}
+
 refit_status rf_schedule_plan(rf_schedule *schedule, const rf_holdings *holdings,
-                              const rf_origins *origins, int seat, rf_problems *problems,
-                              refit_error *error)
+                              const rf_origins *origins, const rf_reach *reach, int seat,
+                              rf_problems *problems, refit_error *error)
 {
     rf_schedule_free(schedule);
     schedule->id = rf_random_id();
     schedule->holdings_serial = holdings->serial;
-    RF_TRY(rf_skip_merge(&schedule->skip, &holdings->skip, error));
-    RF_EACH (origin, origins)
-        RF_TRY(rf_skip_merge(&schedule->skip, &origin->skip, error));
+    RF_TRY(rf_merge_skips(&schedule->skip, holdings, origins, error));
 
-    rf_layout *layouts = calloc(origins->count, sizeof *layouts);
+    rf_layout *layouts = rf_list_layouts(origins);
     if (!layouts)
         return rf_fail_memory(error, "a plan");
-    for (size_t sender = 0; sender < origins->count; sender++)
-        layouts[sender] = origins->items[sender].layout;
-    rf_plan_input input = {&holdings->layout, layouts, origins->count, &schedule->skip,
-                           (size_t)seat};
+    rf_plan_input input = {&holdings->layout, layouts,      origins->count,
+                           &schedule->skip,   (size_t)seat, reach};
     refit_status status = rf_plan_build(&schedule->plan, &input, problems, error);
     free(layouts);
     return status;
 }
 
-static rf_side mapped_side(const rf_origin *origin, const rf_piece *piece)
+typedef struct builder {
+    rf_schedule *schedule;
+    const rf_layout *target;
+    const rf_origins *origins;
+    int relay;
+    /* The index, plus one, of the flow for each sender and lane; the direct ones come first. */
+    size_t (*numbers)[RF_LANES];
+    refit_error *error;
+} builder;
+
+static const rf_claim *claim_of(const rf_schedule *schedule, rf_move move)
 {
-    const rf_mapping *mapping =
-        rf_origin_find_region(origin, origin->layout.regions.items[piece->region]);
-    return rf_piece_side(piece, mapping->address + piece->region_offset);
+    return &schedule->plan.claims[move.sender].items[move.claim];
 }
 
-static refit_status add_copy(rf_schedule *schedule, const rf_layout *target,
-                             const rf_origin *origin, rf_move move, refit_error *error)
+/* Finds the flow that carries a claim, or makes it. NULL when out of memory. */
+static rf_flow *flow_for(builder *b, int sender, const rf_claim *claim)
 {
-    const rf_claim *claim = &schedule->plan.claims[move.sender].items[move.claim];
+    rf_flow flow = {.sender = sender,
+                    .lane = claim->lane,
+                    .processor = b->target->pieces.items[claim->target].processor};
+    if (claim->kind == RF_CLAIM_DIRECT) {
+        flow.sender = RF_DIRECT;
+        flow.lane = flow.processor == RF_CPU ? RF_LANE_HOST : RF_LANE_DEVICE;
+    } else if (claim->lane == RF_LANE_GATHER) {
+        flow.sender = b->relay;
+        flow.lane = RF_LANE_RELAY;
+    }
+    size_t *number = &b->numbers[flow.sender - RF_DIRECT][flow.lane];
+    if (*number == 0 && RF_APPEND(&b->schedule->flows, flow))
+        *number = b->schedule->flows.count;
+    return *number ? &b->schedule->flows.items[*number - 1] : NULL;
+}
+
+static void explain_route(rf_tally *tally, const rf_claim *claim, const rf_piece *source,
+                          int sender)
+{
+    if (claim->kind != RF_CLAIM_DIRECT && !tally->why[0])
+        rf_append(tally->why, sizeof tally->why, "'%s' on sender rank %d, for one: %s",
+                  source->name, sender, rf_lanes[claim->lane].why);
+}
+
+static refit_status add_copy(builder *b, int sender, const rf_claim *claim, rf_flow **out)
+{
+    const rf_origin *origin = &b->origins->items[sender];
     const rf_piece *source = &origin->layout.pieces.items[claim->source];
-    const rf_piece *piece = &target->pieces.items[claim->target];
-    rf_side to = rf_piece_side(piece, piece->address);
+    const rf_piece *piece = &b->target->pieces.items[claim->target];
+    rf_flow *flow = *out = flow_for(b, sender, claim);
+    if (!flow)
+        return rf_fail_memory(b->error, "a copy table");
+    rf_side from = rf_stream_side(claim->dtype);
     if (claim->kind == RF_CLAIM_DIRECT)
-        return rf_table_add(&schedule->direct, &claim->box, to, mapped_side(origin, source), error);
-
-    if (!schedule->tally.why[0])
-        rf_append(schedule->tally.why, sizeof schedule->tally.why,
-                  "sources outside a region go by bucket, such as '%s' on sender rank %u; "
-                  "`share` moves them into one",
-                  source->name, move.sender);
-    return rf_table_add(&schedule->unpacking[move.sender], &claim->box, to,
-                        rf_stream_side(claim->dtype), error);
+        from = rf_piece_side(source, rf_origin_find_region(origin, source)->address +
+                                         source->region_offset);
+    explain_route(&b->schedule->tally, claim, source, sender);
+    RF_TRY(rf_table_add(&flow->table, &claim->box, rf_local_side(piece), from, b->error));
+    if (!piece->delivered)
+        flow->in_place_end = flow->table.end;
+    return REFIT_OK;
 }
 
-refit_status rf_schedule_build(rf_schedule *schedule, const rf_layout *target,
-                               const rf_origins *origins, refit_error *error)
+static bool is_gathered(const rf_claim *claim)
 {
-    schedule->unpacking = calloc(origins->count, sizeof *schedule->unpacking);
-    if (!schedule->unpacking)
-        return rf_fail_memory(error, "a copy table");
-    RF_EACH (move, &schedule->plan.moves)
-        RF_TRY(add_copy(schedule, target, &origins->items[move->sender], *move, error));
+    return claim->kind == RF_CLAIM_BUCKET && claim->lane == RF_LANE_GATHER;
+}
 
-    uint64_t *route_bytes = schedule->tally.route_bytes;
-    for (size_t sender = 0; sender < origins->count; sender++)
-        route_bytes[REFIT_ROUTE_BUCKET] += schedule->unpacking[sender].bytes;
-    route_bytes[REFIT_ROUTE_DIRECT] = schedule->direct.bytes;
-    schedule->bytes = route_bytes[REFIT_ROUTE_DIRECT] + route_bytes[REFIT_ROUTE_BUCKET];
+/* The relay's stream is the other ranks' streams, one after another. It starts with the rank after
+ * the relay, so that different receivers draw on different ranks at any one time. */
+static refit_status add_legs(builder *b)
+{
+    rf_schedule *schedule = b->schedule;
+    int senders = (int)b->origins->count;
+    rf_leg leg = {.plan_id = schedule->id, .relay = b->relay};
+    for (int turn = 1; b->relay >= 0 && turn < senders; turn++) {
+        leg.source = (b->relay + turn) % senders;
+        leg.begin = leg.end;
+        RF_EACH (claim, &schedule->plan.claims[leg.source]) {
+            if (!is_gathered(claim))
+                continue;
+            rf_flow *flow;
+            RF_TRY(add_copy(b, leg.source, claim, &flow));
+            leg.end = flow->table.end;
+        }
+        if (leg.end > leg.begin && !RF_APPEND(&schedule->legs, leg))
+            return rf_fail_memory(b->error, "a plan");
+    }
+    return REFIT_OK;
+}
+
+/* Adds the moves from `*next` on that fill one delivered piece. */
+static refit_status add_parcel(builder *b, uint32_t target, size_t *next)
+{
+    rf_schedule *schedule = b->schedule;
+    for (; *next < schedule->plan.moves.count; ++*next) {
+        rf_move move = schedule->plan.moves.items[*next];
+        if (claim_of(schedule, move)->target != target)
+            break;
+        rf_flow *flow;
+        RF_TRY(add_copy(b, (int)move.sender, claim_of(schedule, move), &flow));
+        rf_stop stop = {(size_t)(flow - schedule->flows.items), flow->table.end};
+        if (!RF_APPEND(&schedule->stops, stop))
+            return rf_fail_memory(b->error, "a plan");
+    }
+    rf_parcel parcel = {&b->target->pieces.items[target], schedule->stops.count};
+    return RF_APPEND(&schedule->parcels, parcel) ? REFIT_OK : rf_fail_memory(b->error, "a plan");
+}
+
+static refit_status add_moves(builder *b)
+{
+    rf_schedule *schedule = b->schedule;
+    const rf_piece *pieces = b->target->pieces.items;
+    size_t next = 0;
+    for (rf_flow *flow; next < schedule->plan.moves.count; next++) {
+        rf_move move = schedule->plan.moves.items[next];
+        const rf_claim *claim = claim_of(schedule, move);
+        if (pieces[claim->target].delivered)
+            break;
+        if (!is_gathered(claim))
+            RF_TRY(add_copy(b, (int)move.sender, claim, &flow));
+    }
+    for (uint32_t target = 0; target < b->target->pieces.count; target++)
+        if (pieces[target].delivered && !rf_skip_matches(&schedule->skip, pieces[target].name))
+            RF_TRY(add_parcel(b, target, &next));
+    return add_legs(b);
+}
+
+refit_status rf_schedule_build(rf_schedule *schedule, const rf_node *node,
+                               const rf_origins *origins, int relay, refit_error *error)
+{
+    builder b = {schedule, &node->holdings.layout, origins, relay, NULL, error};
+    b.numbers = calloc(origins->count + 1, sizeof *b.numbers);
+    refit_status status = b.numbers ? add_moves(&b) : rf_fail_memory(error, "a copy table");
+    free(b.numbers);
+    RF_TRY(status);
+
+    RF_EACH (flow, &schedule->flows) {
+        rf_executor *executor = node->hardware.executors[flow->processor];
+        RF_TRY(executor->load(executor, &flow->table, error));
+        refit_route route =
+            flow->sender == RF_DIRECT ? REFIT_ROUTE_DIRECT : rf_lanes[flow->lane].route;
+        schedule->tally.route_bytes[route] += flow->table.bytes;
+        schedule->bytes += flow->table.bytes;
+    }
     schedule->tally.receivers = 1;
     return REFIT_OK;
 }
 
 void rf_schedule_free(rf_schedule *schedule)
 {
-    for (size_t sender = 0; schedule->unpacking && sender < schedule->plan.sender_count; sender++)
-        rf_table_free(&schedule->unpacking[sender]);
-    free(schedule->unpacking);
-    rf_table_free(&schedule->direct);
+    RF_EACH (flow, &schedule->flows) {
+        rf_table_free(&flow->table);
+        rf_ring_close(&flow->ring);
+    }
+    free(schedule->flows.items);
+    free(schedule->legs.items);
+    free(schedule->parcels.items);
+    free(schedule->stops.items);
     rf_skip_free(&schedule->skip);
     rf_plan_free(&schedule->plan);
     *schedule = (rf_schedule){0};

@@ -1,12 +1,39 @@
-/* A schedule is a plan made ready to run: the copy tables, with this process's addresses in them.
- * It is kept until a layout changes on either side. All zeros is no schedule. */
+/* A schedule is a plan made ready to run: the copy tables, with this process's addresses in them,
+ * and the rings. It is kept until a layout changes on either side. All zeros is no schedule. */
 #ifndef RF_SCHEDULE_H
 #define RF_SCHEDULE_H
 
+#include "node/ring.h"
 #include "origin.h"
 #include "plan/plan.h"
 
 #include <refit/plugin.h>
+
+#define RF_DIRECT (-1)
+
+/* One table that the receiver runs: from all the mapped regions of one kind, or from one ring. */
+typedef struct rf_flow {
+    int sender; /* whose ring it is, or RF_DIRECT */
+    rf_lane lane;
+    rf_processor processor;
+    rf_table table; /* the copies in place, and then each delivered piece's */
+    uint64_t in_place_end;
+    rf_ring ring;
+
+    uint64_t position, limit; /* how far it has been run in this update, and may be now */
+} rf_flow;
+
+/* Where a delivered piece's copies end in one flow. */
+typedef struct rf_stop {
+    size_t flow;
+    uint64_t end;
+} rf_stop;
+
+/* A piece to deliver. Its stops follow those of the one before. */
+typedef struct rf_parcel {
+    const rf_piece *piece;
+    size_t stops_end;
+} rf_parcel;
 
 typedef struct rf_schedule {
     uint64_t id;
@@ -15,21 +42,32 @@ typedef struct rf_schedule {
     rf_plan plan;
     rf_skip skip; /* the patterns of both sides */
 
-    rf_table direct;     /* from every origin's regions */
-    rf_table *unpacking; /* one for each origin */
-    rf_tally tally;      /* what running it moves */
+    RF_ARRAY(rf_flow) flows;
+    int ring_receivers; /* that the rings were sized for; 0 if they must be asked for */
+    rf_legs legs;       /* of the relay's flow */
+    RF_ARRAY(rf_parcel) parcels;
+    RF_ARRAY(rf_stop) stops;
+
+    rf_tally tally; /* what running it moves */
     uint64_t bytes;
 } rf_schedule;
 
 /* Replaces `schedule` with one that has a plan but no tables. */
 refit_status rf_schedule_plan(rf_schedule *schedule, const rf_holdings *holdings,
-                              const rf_origins *origins, int seat, rf_problems *problems,
-                              refit_error *error);
+                              const rf_origins *origins, const rf_reach *reach, int seat,
+                              rf_problems *problems, refit_error *error);
 
-/* Builds the tables. Every region that a direct claim reads must be mapped by now. */
-refit_status rf_schedule_build(rf_schedule *schedule, const rf_layout *target,
-                               const rf_origins *origins, refit_error *error);
+/* Builds the tables. Everything that a direct claim reads must be mapped by now. */
+refit_status rf_schedule_build(rf_schedule *schedule, const rf_node *node,
+                               const rf_origins *origins, int relay, refit_error *error);
 
 void rf_schedule_free(rf_schedule *schedule);
+
+/* Adds the skip patterns of both sides to `skip`. */
+refit_status rf_merge_skips(rf_skip *skip, const rf_holdings *holdings, const rf_origins *origins,
+                            refit_error *error);
+
+/* The origins' layouts side by side, borrowing from them, or NULL. The caller frees the array. */
+rf_layout *rf_list_layouts(const rf_origins *origins);
 
 #endif

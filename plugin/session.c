@@ -12,7 +12,9 @@
 refit_status rf_session_open(rf_session *session, const refit_receiver_config *config,
                              refit_error *error)
 {
-    RF_TRY(rf_node_open(&session->node, &config->options, true, error));
+    session->config = *config;
+    RF_TRY(rf_node_open(&session->node, &config->options, config->stream,
+                        config->load ? RF_WRITTEN_OR_DELIVERED : RF_WRITTEN_TO, error));
     const char *engine = config->engine ? config->engine : "default";
     if (strlen(engine) > REFIT_MAX_NAME_BYTES)
         return rf_fail(error, REFIT_INVALID, "the engine's name is longer than %d bytes",
@@ -27,7 +29,7 @@ static void forget_senders(rf_session *session, size_t first)
 {
     rf_schedule_free(&session->schedule);
     for (size_t rank = 0; rank < session->origins.count; rank++) {
-        rf_origin_forget(&session->origins.items[rank], session->node.memory);
+        rf_origin_forget(&session->origins.items[rank]);
         if (rank >= first)
             rf_link_close(&session->origins.items[rank].link);
     }
@@ -115,7 +117,6 @@ static refit_status take_offer(rf_session *session, rf_message *message, refit_e
         origin->ticket = (uint64_t)rf_get_int(body, 1, INT64_MAX);
         origin->offered_layout_id = (uint64_t)rf_get_int(body, 1, INT64_MAX);
         origin->awaited = 0;
-        origin->unpacked = 0;
     }
     if (!rf_reader_done(body) || rf_session_leader(session)->ticket != message->ticket)
         return rf_fail_malformed(error, "offer");
@@ -217,8 +218,23 @@ static void lose_sender(rf_session *session, size_t rank)
     forget_senders(session, rank == 0 ? 0 : 1);
 }
 
+/* An update in hand keeps its mappings: a sender recalls none until its push has ended. */
+static bool heeds_recalls(const rf_session *session)
+{
+    return session->offer.state != RF_OFFER_TAKEN;
+}
+
+static void drop_recalled_regions(rf_session *session)
+{
+    RF_EACH (origin, &session->origins)
+        if (rf_origin_drop_recalled_regions(origin))
+            rf_schedule_free(&session->schedule);
+}
+
 void rf_session_serve(rf_session *session, bool stirred)
 {
+    if (stirred && heeds_recalls(session))
+        drop_recalled_regions(session);
     for (size_t rank = 0; rank < session->origins.count; rank++) {
         if (stirred)
             rf_link_read_lifeline(&session->origins.items[rank].link);
@@ -237,6 +253,8 @@ double rf_session_watch(const rf_session *session, rf_poller *poller)
     double longest = wants_to_dial(session) ? RF_MAX(session->dial_at - rf_now(), 0) : INFINITY;
     RF_EACH (origin, &session->origins) {
         rf_link_watch(&origin->link, poller);
+        for (size_t i = 0; heeds_recalls(session) && i < origin->imports.count; i++)
+            rf_poller_add_fd(poller, origin->imports.items[i].leash);
         if (rf_link_hung_up(&origin->link))
             longest = LONGEST_DIAL_DELAY;
     }
@@ -267,4 +285,21 @@ refit_status rf_session_pump(rf_session *session, double seconds, const char *do
     RF_TRY(rf_node_wait(node, seconds, error));
     rf_session_serve(session, node->poller.stirred);
     return session->offer.commit ? REFIT_OK : rf_session_take_failure(session, error);
+}
+
+refit_status rf_session_await_replies(rf_session *session, const char *doing, refit_error *error)
+{
+    RF_EACH (origin, &session->origins)
+        RF_AWAIT(session, !origin->awaited, doing, error);
+    return REFIT_OK;
+}
+
+static refit_status pump_for_caller(void *session, double seconds, refit_error *error)
+{
+    return rf_session_pump(session, seconds, "waiting for the caller's stream", error);
+}
+
+refit_status rf_session_await_caller(rf_session *session, refit_error *error)
+{
+    return rf_node_await_caller(&session->node, pump_for_caller, session, error);
 }

@@ -25,10 +25,12 @@ typedef struct rf_offer {
 typedef struct rf_session {
     rf_node node;
     char engine[REFIT_MAX_NAME_BYTES + 1];
+    refit_receiver_config config; /* only its hooks stay valid */
 
     rf_origins origins; /* never empty: rank 0's link also carries the update's control */
     rf_schedule schedule;
     rf_offer offer;
+    bool announced; /* the origins' layouts, as they are now */
 
     double pulling_since; /* 0 unless the caller is inside pull */
     /* A failure that pull has yet to return. */
@@ -44,8 +46,8 @@ refit_status rf_session_open(rf_session *session, const refit_receiver_config *c
                              refit_error *error);
 void rf_session_close(rf_session *session);
 
-/* Takes what has arrived, lets go of senders that are gone, and dials rank 0 if that is due.
- * `stirred` says that a lifeline may have something to read. */
+/* Takes what has arrived, lets go of recalled regions and of senders that are gone, and dials rank
+ * 0 if that is due. `stirred` says that a lifeline may have something to read. */
 void rf_session_serve(rf_session *session, bool stirred);
 
 /* Adds what there is to wait for, and returns the longest wait allowed, which may be INFINITY. */
@@ -62,6 +64,10 @@ refit_status rf_session_take_failure(rf_session *session, refit_error *error);
 /* Waits for up to `seconds` and serves. Fails if the update that was taken cannot go on. */
 refit_status rf_session_pump(rf_session *session, double seconds, const char *doing,
                              refit_error *error);
+
+/* Each pumps until it is so: every origin has replied, or the caller's stream has caught up. */
+refit_status rf_session_await_replies(rf_session *session, const char *doing, refit_error *error);
+refit_status rf_session_await_caller(rf_session *session, refit_error *error);
 
 /* Tells sender rank 0 how far the writing has come. */
 refit_status rf_session_pulse(rf_session *session, refit_error *error);

@@ -2,24 +2,31 @@
 
 #include "base/system.h"
 #include "memory/lease.h"
-#include "memory/ring.h"
 
-/* The direct table is run in slices, so that failures and Ctrl-C are seen within milliseconds. */
-#define SLICE_BYTES (UINT64_C(128) << 20)
 #define PULSE_SECONDS 0.02
 
-static const rf_table *unpacking_of(const rf_session *session, const rf_origin *origin)
+static rf_origin *origin_of(const rf_session *session, const rf_flow *flow)
 {
-    return &session->schedule.unpacking[origin - session->origins.items];
+    return &session->origins.items[flow->sender];
 }
 
-static refit_status run_range(rf_session *session, const rf_run *run, refit_error *error)
+static uint64_t stream_of(const rf_session *session, const rf_flow *flow)
+{
+    return rf_stream_id(origin_of(session, flow)->ticket, &flow->ring, flow->lane);
+}
+
+/* Runs the flow from where it stands to `run.end`, or to its limit if that comes first. */
+static refit_status advance(rf_session *session, rf_flow *flow, rf_run run, refit_error *error)
 {
     rf_node *node = &session->node;
     rf_offer *offer = &session->offer;
-    RF_TRY(node->executor->run(node->executor, run, error));
+    rf_executor *executor = node->hardware.executors[flow->processor];
+    run.table = &flow->table;
+    run.begin = flow->position;
+    run.end = flow->position = RF_MIN(run.end, flow->limit);
+    RF_TRY(executor->run(executor, &run, error));
     offer->done_bytes +=
-        rf_table_bytes_before(run->table, run->end) - rf_table_bytes_before(run->table, run->begin);
+        rf_table_bytes_before(run.table, run.end) - rf_table_bytes_before(run.table, run.begin);
     if (node->hooks.progress)
         node->hooks.progress(node->hooks.context, offer->done_bytes, session->schedule.bytes);
     rf_node_progress(node);
@@ -27,73 +34,98 @@ static refit_status run_range(rf_session *session, const rf_run *run, refit_erro
                                                        : REFIT_OK;
 }
 
-static refit_status unpack_bucket(rf_session *session, rf_origin *origin, refit_error *error)
+static refit_status unpack_bucket(rf_session *session, rf_flow *flow, rf_run run,
+                                  refit_error *error)
 {
-    const rf_table *table = unpacking_of(session, origin);
-    rf_bucket bucket = rf_ring_bucket(&origin->ring, table, origin->unpacked);
-    rf_run run = {
-        .table = table,
-        .begin = bucket.begin,
-        .end = bucket.end,
-        .from_shift = bucket.shift,
-        .sharers = session->offer.receivers,
-    };
-    session->offer.buckets++;
-    RF_TRY(run_range(session, &run, error));
-    uint64_t next_in_slot = origin->unpacked++ + RF_RING_SLOTS;
-    if (!rf_ring_has_bucket(&origin->ring, table, next_in_slot))
-        return REFIT_OK; /* the slot is not needed again */
-    return rf_link_count_buckets(&origin->link, rf_stream_id(origin->ticket, &origin->ring),
-                                 origin->unpacked, error);
+    uint64_t number = flow->position / flow->ring.slot;
+    rf_bucket bucket = rf_ring_bucket(&flow->ring, flow->table.end, number);
+    run.end = bucket.end;
+    run.from_shift = bucket.shift;
+    run.sharers = session->offer.receivers;
+    session->offer.buckets += flow->position == bucket.begin;
+    RF_TRY(advance(session, flow, run, error));
+    if (flow->position < bucket.end ||
+        !rf_ring_has_bucket(&flow->ring, flow->table.end, number + RF_RING_SLOTS))
+        return REFIT_OK; /* the slot is still in use, or is not needed again */
+    return rf_link_count_buckets(&origin_of(session, flow)->link, stream_of(session, flow),
+                                 number + 1, error);
 }
 
-static bool has_bucket(const rf_session *session, const rf_origin *origin)
+/* A direct table is run in slices, so that failures and Ctrl-C are seen within milliseconds. */
+static refit_status copy_slice(rf_session *session, rf_flow *flow, rf_run run, refit_error *error)
 {
-    uint64_t stream = rf_stream_id(origin->ticket, &origin->ring);
-    return origin->unpacked < rf_link_peer_buckets(&origin->link, stream) &&
-           rf_ring_has_bucket(&origin->ring, unpacking_of(session, origin), origin->unpacked);
-}
-
-/* The origins take turns, so that all of them keep packing. */
-static rf_origin *next_with_bucket(const rf_session *session, size_t *turn)
-{
-    for (size_t tries = 0; tries < session->origins.count; tries++) {
-        rf_origin *origin = &session->origins.items[(*turn)++ % session->origins.count];
-        if (has_bucket(session, origin))
-            return origin;
-    }
-    return NULL;
-}
-
-static refit_status copy_slice(rf_session *session, uint64_t *position, refit_error *error)
-{
+    run.end = flow->position + session->node.hardware.executors[flow->processor]->slice_bytes;
     /* Twice this receiver's share of the cores, so that none idles when two receivers start on
      * one core or finish apart. */
-    const rf_table *table = &session->schedule.direct;
-    rf_run run = {.table = table,
-                  .begin = *position,
-                  .end = RF_MIN(*position + SLICE_BYTES, table->end),
-                  .sharers = (session->offer.receivers + 1) / 2};
-    *position = run.end;
-    return run_range(session, &run, error);
+    run.sharers = (session->offer.receivers + 1) / 2;
+    return advance(session, flow, run, error);
 }
 
-refit_status rf_transfer_run(rf_session *session, refit_error *error)
+static bool has_bucket(const rf_session *session, const rf_flow *flow)
 {
-    uint64_t direct_position = 0;
+    return flow->position / flow->ring.slot <
+           rf_link_peer_buckets(&origin_of(session, flow)->link, stream_of(session, flow));
+}
+
+/* A flow that has not reached its limit, or NULL. Rings that have a bucket come first, and take
+ * turns, so that all the senders keep packing. */
+static rf_flow *next_flow(const rf_session *session, size_t *turn)
+{
+    const rf_schedule *schedule = &session->schedule;
+    rf_flow *other = NULL;
+    for (size_t tries = 0; tries < schedule->flows.count; tries++) {
+        rf_flow *flow = &schedule->flows.items[(*turn)++ % schedule->flows.count];
+        if (flow->position >= flow->limit)
+            continue;
+        if (flow->sender != RF_DIRECT && has_bucket(session, flow))
+            return flow;
+        if (!other || flow->sender == RF_DIRECT)
+            other = flow;
+    }
+    return other;
+}
+
+/* Runs every flow to its limit. `like` has what the runs have in common. */
+static refit_status drain(rf_session *session, rf_run like, refit_error *error)
+{
     size_t turn = (size_t)session->offer.seat;
-    while (session->offer.done_bytes < session->schedule.bytes) {
-        rf_origin *origin = next_with_bucket(session, &turn);
+    for (rf_flow *flow; (flow = next_flow(session, &turn));) {
         double wait = 0;
-        if (origin)
-            RF_TRY(unpack_bucket(session, origin, error));
-        else if (direct_position < session->schedule.direct.end)
-            RF_TRY(copy_slice(session, &direct_position, error));
+        if (flow->sender == RF_DIRECT)
+            RF_TRY(copy_slice(session, flow, like, error));
+        else if (has_bucket(session, flow))
+            RF_TRY(unpack_bucket(session, flow, like, error));
         else
             wait = rf_node_tick(&session->node);
         RF_TRY(rf_session_pump(session, wait, "waiting for buckets", error));
     }
     return REFIT_OK;
+}
+
+refit_status rf_transfer_in_place(rf_session *session, refit_error *error)
+{
+    RF_EACH (flow, &session->schedule.flows) {
+        flow->position = 0;
+        flow->limit = flow->in_place_end;
+    }
+    return drain(session, (rf_run){0}, error);
+}
+
+refit_status rf_transfer_parcel(rf_session *session, size_t parcel, void *data, refit_error *error)
+{
+    rf_schedule *schedule = &session->schedule;
+    const rf_parcel *parcels = schedule->parcels.items;
+    for (size_t i = parcel ? parcels[parcel - 1].stops_end : 0; i < parcels[parcel].stops_end; i++)
+        schedule->flows.items[schedule->stops.items[i].flow].limit = schedule->stops.items[i].end;
+    return drain(session, (rf_run){.to_shift = (uintptr_t)data, .read_soon = true}, error);
+}
+
+void rf_transfer_abandon(rf_session *session)
+{
+    RF_EACH (flow, &session->schedule.flows)
+        if (flow->lane == RF_LANE_RELAY)
+            rf_link_count_buckets(&origin_of(session, flow)->link, stream_of(session, flow),
+                                  RF_ABANDONED, NULL);
 }
 
 /* A sender that has left the push has sent the reason, so wait a moment for that. */
@@ -117,7 +149,7 @@ refit_status rf_transfer_check_senders(rf_session *session, refit_error *error)
 uint64_t rf_transfer_staging_bytes(const rf_session *session)
 {
     uint64_t bytes = 0;
-    RF_EACH (origin, &session->origins)
-        bytes += origin->ring.bytes;
+    RF_EACH (flow, &session->schedule.flows)
+        bytes += flow->ring.mapping.bytes;
     return bytes;
 }

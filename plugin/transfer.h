@@ -1,11 +1,18 @@
-/* Running a receiver's schedule: the only code that writes weights. */
+/* Running a receiver's schedule: the only code that writes weights. On a failure too, no write is
+ * still in flight when a function returns. */
 #ifndef RF_TRANSFER_H
 #define RF_TRANSFER_H
 
 #include "session.h"
 
-/* Writes everything. On a failure too, no write is still in flight when it returns. */
-refit_status rf_transfer_run(rf_session *session, refit_error *error);
+/* Writes all the pieces that are not delivered. */
+refit_status rf_transfer_in_place(rf_session *session, refit_error *error);
+
+/* Writes a delivered piece to `data`. Call it for each in turn, after the writes in place. */
+refit_status rf_transfer_parcel(rf_session *session, size_t parcel, void *data, refit_error *error);
+
+/* Tells a relay not to wait for this receiver any more, since other ranks wait for the relay. */
+void rf_transfer_abandon(rf_session *session);
 
 /* Fails unless every sender rank is still inside the push that was offered. */
 refit_status rf_transfer_check_senders(rf_session *session, refit_error *error);

@@ -1,6 +1,7 @@
 #include "coordinator.h"
 
 #include "base/system.h"
+#include "dispatch.h"
 #include "membership.h"
 #include "pulse.h"
 
@@ -18,6 +19,10 @@ static refit_status hear_trainer(rf_update *update, int rank, rf_message *messag
     rf_node_progress(update->node);
     if (message->type == RF_MSG_CHECKED)
         return rf_update_hear_checked(update, body, error);
+    if (message->type == RF_MSG_GATHERED && update->jobs_pending > 0) {
+        update->jobs_pending--;
+        return REFIT_OK;
+    }
     if (message->type == RF_MSG_FAILED) {
         refit_error theirs;
         refit_status status = rf_get_failure(body, NULL, &theirs);
@@ -25,6 +30,7 @@ static refit_status hear_trainer(rf_update *update, int rank, rf_message *messag
     }
     trainer->version = rf_get_int(body, REFIT_NEXT_VERSION, INT64_MAX);
     trainer->layout_id = rf_get_u64(body);
+    trainer->communicator_id = rf_get_u64(body);
     trainer->ready = message->type == RF_MSG_READY && rf_reader_done(body);
     return trainer->ready ? REFIT_OK : rf_fail_malformed(error, "message");
 }
@@ -65,6 +71,7 @@ static refit_status run(rf_update *update, refit_error *error)
         RF_TRY(rf_station_work(update->station, error));
         RF_TRY(hear_all(update, error));
         RF_TRY(rf_update_advance(update, error));
+        RF_TRY(rf_dispatch_advance(update, error));
         if (rf_update_is_over(update))
             return REFIT_OK;
         if (rf_node_expired(node)) {
@@ -126,7 +133,8 @@ refit_status rf_coordinate(rf_coordinator *coordinator, rf_station *station, ref
     update.roster->ranks[0] = (rf_trainer_rank){.ticket = update.ticket,
                                                 .ready = true,
                                                 .version = *version,
-                                                .layout_id = station->supply.source.layout_id};
+                                                .layout_id = station->supply.source.layout_id,
+                                                .communicator_id = station->gather.communicator.id};
     if (status != REFIT_OK)
         hear_all(&update, &scratch); /* only to learn whom to tell */
     else if ((status = run(&update, &scratch)) != REFIT_OK)

@@ -1,28 +1,46 @@
 #include "feed.h"
 
-#include "base/system.h"
-#include "memory/ring.h"
-
 #include <stdlib.h>
 
-/* Large enough to keep hand-overs cheap, and small enough to be unpacked from the cache. */
-#define DEFAULT_SLOT_BYTES_PER_CORE (UINT64_C(4) << 20)
-#define DEFAULT_STAGING_BYTES (UINT64_C(64) << 20)
+rf_feed *rf_feeds_find(const rf_feeds *feeds, const rf_supply *supply, uint64_t plan_id)
+{
+    RF_EACH (feed, feeds)
+        if (feed->link && feed->plan_id == plan_id && feed->layout_id == supply->source.layout_id)
+            return feed;
+    return NULL;
+}
 
-void rf_feed_close(rf_feed *feed, const rf_supply *supply)
+static void close_outlets(rf_feed *feed)
+{
+    for (int lane = 0; lane < RF_LANES; lane++)
+        rf_outlet_close(&feed->outlets[lane]);
+}
+
+void rf_feed_close(rf_feed *feed)
 {
     free(feed->claims.items);
     rf_arena_free(&feed->arena);
-    rf_table_free(&feed->packing);
-    supply->node.memory->release(&feed->ring);
+    close_outlets(feed);
+    rf_writer_free(&feed->held.body);
     *feed = (rf_feed){.link = feed->link};
+}
+
+refit_status rf_feed_fail(rf_feed *feed, const rf_supply *supply, refit_status status,
+                          refit_error *error)
+{
+    refit_error told;
+    rf_set_message(&told, "sender rank %d failed: %s", supply->node.rank, error->message);
+    rf_feed_close(feed);
+    return rf_link_send(feed->link, rf_failure_message(supply->ticket, status, false, told.message),
+                        error);
 }
 
 void rf_feed_rewind(rf_feed *feed, const rf_supply *supply)
 {
-    feed->packed = 0;
-    if (feed->layout_id != supply->source.layout_id)
-        rf_feed_close(feed, supply);
+    for (int lane = 0; lane < RF_LANES; lane++)
+        feed->outlets[lane].filled = 0;
+    if (feed->layout_id != supply->source.layout_id || feed->held.type)
+        rf_feed_close(feed);
 }
 
 static refit_status send_layout(rf_feed *feed, const rf_supply *supply, refit_error *error)
@@ -35,7 +53,7 @@ static refit_status send_layout(rf_feed *feed, const rf_supply *supply, refit_er
 static refit_status take_claims(rf_feed *feed, const rf_supply *supply, rf_reader *body,
                                 refit_error *error)
 {
-    rf_feed_close(feed, supply);
+    rf_feed_close(feed);
     uint64_t plan_id = rf_get_u64(body);
     RF_TRY(rf_get_claims(body, &supply->node.holdings.layout, &feed->claims, &feed->arena, error));
     if (!rf_reader_done(body))
@@ -45,16 +63,16 @@ static refit_status take_claims(rf_feed *feed, const rf_supply *supply, rf_reade
     return rf_link_send(feed->link, rf_message_start(RF_MSG_CLAIMED, supply->ticket), error);
 }
 
-static refit_status put_digests(rf_writer *reply, const rf_feed *feed, rf_node *node,
+static refit_status put_digests(rf_writer *reply, const rf_feed *feed, const rf_node *node,
                                 refit_error *error)
 {
     RF_EACH (claim, &feed->claims) {
         if (claim->kind != RF_CLAIM_DIGEST)
             continue;
+        const rf_piece *piece = &node->holdings.layout.pieces.items[claim->source];
+        rf_executor *executor = node->hardware.executors[piece->processor];
         uint64_t digest;
-        RF_TRY(node->executor->digest(node->executor,
-                                      &node->holdings.layout.pieces.items[claim->source],
-                                      &claim->box, claim->dtype, &digest, error));
+        RF_TRY(executor->digest(executor, piece, &claim->box, claim->dtype, &digest, error));
         rf_put_u64(reply, digest);
     }
     return REFIT_OK;
@@ -70,50 +88,39 @@ static refit_status send_digests(rf_feed *feed, rf_supply *supply, refit_error *
     return status;
 }
 
-static refit_status build_packing(rf_feed *feed, const rf_holdings *holdings, refit_error *error)
+static refit_status send_rings(rf_feed *feed, const rf_supply *supply, refit_error *error)
 {
-    if (feed->packing_serial == holdings->serial)
-        return REFIT_OK;
-    rf_table_free(&feed->packing);
-    feed->packing_serial = 0;
-    RF_EACH (claim, &feed->claims) {
-        const rf_piece *piece = &holdings->layout.pieces.items[claim->source];
-        if (claim->kind == RF_CLAIM_BUCKET)
-            RF_TRY(rf_table_add(&feed->packing, &claim->box, rf_stream_side(claim->dtype),
-                                rf_piece_side(piece, piece->address), error));
+    rf_writer reply = rf_message_start(RF_MSG_RING, supply->ticket);
+    for (int lane = 0; lane < RF_LANES; lane++) {
+        const rf_mapping *ring = &feed->outlets[lane].ring.mapping;
+        rf_put_int(&reply, ring->id != 0);
+        if (ring->id != 0)
+            rf_put_region(&reply, rf_mapping_name(ring));
     }
-    feed->packing_serial = holdings->serial;
-    return REFIT_OK;
+    return rf_link_send(feed->link, reply, error);
 }
 
-/* The receivers share the rank's two buckets of staging evenly. */
-static uint64_t slot_bytes(const rf_feed *feed, const rf_supply *supply, uint64_t receivers)
+/* The receivers share the rank's staging evenly, and so do one receiver's lanes. */
+static refit_status make_rings(rf_feed *feed, const rf_supply *supply, rf_reader *body,
+                               refit_error *error)
 {
-    uint64_t staging = supply->bucket_bytes ? 2 * supply->bucket_bytes : DEFAULT_STAGING_BYTES;
-    uint64_t slot = staging / receivers / RF_RING_SLOTS;
-    uint64_t cores = (uint64_t)RF_MAX(rf_core_count() / supply->node.world_size, 1);
-    if (!supply->bucket_bytes)
-        slot = RF_MIN(slot, DEFAULT_SLOT_BYTES_PER_CORE * cores);
-    slot = RF_MIN(slot, feed->packing.end);
-    return RF_MAX(slot - slot % RF_TABLE_ALIGN, RF_TABLE_ALIGN);
-}
-
-static refit_status make_ring(rf_feed *feed, const rf_supply *supply, rf_reader *body,
-                              refit_error *error)
-{
-    int64_t receivers = rf_get_int(body, 1, INT32_MAX / 2);
+    uint64_t receivers = (uint64_t)rf_get_int(body, 1, INT32_MAX / 2), shares = 0;
+    uint64_t stream_bytes[RF_LANES];
+    for (int lane = 0; lane < RF_LANES; lane++) {
+        stream_bytes[lane] = rf_get_u64(body);
+        shares += stream_bytes[lane] > 0 ? receivers : 0;
+    }
     if (!rf_reader_done(body))
         return rf_fail_malformed(error, "request for a ring");
-    supply->node.memory->release(&feed->ring);
-    RF_TRY(build_packing(feed, &supply->node.holdings, error));
-    RF_TRY(rf_memory_create_backed(supply->node.memory,
-                                   RF_RING_SLOTS * slot_bytes(feed, supply, (uint64_t)receivers),
-                                   &feed->ring, error));
-    feed->packed = 0;
-
-    rf_writer reply = rf_message_start(RF_MSG_RING, supply->ticket);
-    rf_put_region(&reply, rf_mapping_name(&feed->ring));
-    return rf_link_send(feed->link, reply, error);
+    close_outlets(feed);
+    for (int lane = 0; lane < RF_LANES; lane++) {
+        if (stream_bytes[lane] == 0)
+            continue;
+        rf_outlet *outlet = &feed->outlets[lane];
+        RF_TRY(rf_outlet_open(outlet, supply, (rf_lane)lane, stream_bytes[lane], shares, error));
+        RF_TRY(rf_outlet_prepare(outlet, supply, &feed->claims, error));
+    }
+    return send_rings(feed, supply, error);
 }
 
 bool rf_feed_answers(rf_message_type type)
@@ -122,40 +129,47 @@ bool rf_feed_answers(rf_message_type type)
            type == RF_MSG_FETCH;
 }
 
-refit_status rf_feed_answer(rf_feed *feed, rf_supply *supply, rf_message *request,
-                            refit_error *error)
+static refit_status answer(rf_feed *feed, rf_supply *supply, rf_message_type type, rf_reader *body,
+                           refit_error *error)
 {
-    if (request->type == RF_MSG_DESCRIBE)
+    if (type == RF_MSG_DESCRIBE)
         return send_layout(feed, supply, error);
-    if (request->type == RF_MSG_CLAIM)
-        return take_claims(feed, supply, &request->body, error);
+    if (type == RF_MSG_CLAIM)
+        return take_claims(feed, supply, body, error);
     if (feed->layout_id != supply->source.layout_id)
         return rf_fail(error, REFIT_PEER, "a receiver asked for data that it has not claimed");
-    if (request->type == RF_MSG_DIGEST)
+    if (type == RF_MSG_DIGEST)
         return send_digests(feed, supply, error);
-    return make_ring(feed, supply, &request->body, error);
+    return make_rings(feed, supply, body, error);
 }
 
-bool rf_feed_can_pack(const rf_feed *feed, const rf_supply *supply)
+refit_status rf_feed_answer(rf_feed *feed, rf_supply *supply, rf_message_type type, rf_reader *body,
+                            refit_error *error)
 {
-    uint64_t freed = rf_link_peer_buckets(feed->link, rf_stream_id(supply->ticket, &feed->ring));
-    return feed->ring.id != 0 && feed->packed - freed < RF_RING_SLOTS &&
-           rf_ring_has_bucket(&feed->ring, &feed->packing, feed->packed);
+    refit_status status = answer(feed, supply, type, body, error);
+    rf_node_progress(&supply->node);
+    return status == REFIT_OK ? REFIT_OK : rf_feed_fail(feed, supply, status, error);
 }
 
-refit_status rf_feed_pack(rf_feed *feed, rf_supply *supply, refit_error *error)
+static refit_status pack_bucket(rf_feed *feed, rf_outlet *outlet, const rf_supply *supply,
+                                refit_error *error)
 {
-    RF_TRY(build_packing(feed, &supply->node.holdings, error));
-    rf_bucket bucket = rf_ring_bucket(&feed->ring, &feed->packing, feed->packed);
-    /* A stream that fits in the ring finds it cold, and has no unpacking to leave cores for. */
-    bool laps = rf_ring_has_bucket(&feed->ring, &feed->packing, RF_RING_SLOTS);
-    rf_run run = {.table = &feed->packing,
-                  .begin = bucket.begin,
-                  .end = bucket.end,
-                  .to_shift = bucket.shift,
-                  .read_soon = laps,
-                  .sharers = laps ? supply->node.world_size : (supply->node.world_size + 1) / 2};
-    RF_TRY(supply->node.executor->run(supply->node.executor, &run, error));
-    return rf_link_count_buckets(feed->link, rf_stream_id(supply->ticket, &feed->ring),
-                                 ++feed->packed, error);
+    RF_TRY(rf_outlet_prepare(outlet, supply, &feed->claims, error));
+    rf_bucket bucket = rf_ring_bucket(&outlet->ring, outlet->packing.end, outlet->filled);
+    RF_TRY(rf_outlet_pack(outlet, supply, bucket, false, error));
+    return rf_outlet_publish(outlet, supply, feed->link, error);
+}
+
+refit_status rf_feed_pack(rf_feed *feed, rf_supply *supply, bool *packed, refit_error *error)
+{
+    for (rf_outlet *outlet = feed->outlets; outlet < feed->outlets + RF_LANE_GATHER; outlet++) {
+        if (!rf_ring_has_bucket(&outlet->ring, outlet->packing.end, outlet->filled) ||
+            !rf_outlet_has_free_slot(outlet, supply, feed->link))
+            continue;
+        *packed = true;
+        refit_status status = pack_bucket(feed, outlet, supply, error);
+        rf_node_progress(&supply->node);
+        return status == REFIT_OK ? REFIT_OK : rf_feed_fail(feed, supply, status, error);
+    }
+    return REFIT_OK;
 }

@@ -37,6 +37,7 @@ static refit_status report_ready(follower *f)
     rf_writer ready = rf_message_start(RF_MSG_READY, f->ticket);
     rf_put_int(&ready, f->version);
     rf_put_u64(&ready, f->station->supply.source.layout_id);
+    rf_put_u64(&ready, f->station->gather.communicator.id);
     return rf_link_send(f->leader, ready, f->error);
 }
 
@@ -69,6 +70,9 @@ static refit_status obey(follower *f, rf_message *message)
         return rf_link_send(f->leader, rf_message_start(RF_MSG_PULSE, f->ticket), f->error);
     case RF_MSG_CHECK:
         return check_engine(f, body);
+    case RF_MSG_CONNECT:
+    case RF_MSG_GATHER:
+        return rf_station_take_job(f->station, message->type, body, f->error);
     case RF_MSG_DONE:
         f->ended = true;
         f->version = rf_get_int(body, 0, INT64_MAX);
@@ -126,6 +130,8 @@ static refit_status follow(follower *f)
         RF_TRY(rf_node_check_deadline(f->node, "pushing", f->error));
         rf_link_watch(f->leader, &f->node->poller);
         RF_TRY(rf_station_work(f->station, f->error));
+        if (rf_gather_take_finished(&f->station->gather))
+            RF_TRY(rf_link_send(f->leader, rf_message_start(RF_MSG_GATHERED, f->ticket), f->error));
         RF_TRY(serve_receivers(f));
         RF_TRY(hear_leader(f));
     }

@@ -1,6 +1,7 @@
 sender_archive = static_library('refit_sender_objects',
-  'coordinator.c', 'feed.c', 'follower.c', 'membership.c', 'pulse.c', 'region.c', 'roster.c',
-  'sender.c', 'source.c', 'station.c', 'update.c',
+  'coordinator.c', 'dispatch.c', 'feed.c', 'follower.c', 'gather.c', 'leash.c', 'ledger.c',
+  'membership.c', 'nccl.c', 'outlet.c', 'pulse.c', 'region.c', 'registry.c', 'roster.c', 'sender.c',
+  'source.c', 'station.c', 'update.c',
   dependencies: core,
   gnu_symbol_visibility: 'hidden',
 )

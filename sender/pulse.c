@@ -34,7 +34,7 @@ static bool blame_absence(const rf_update *update)
               rf_roster_count_present(update->roster), update->quorum, update->node->endpoint.path);
     RF_EACH (each, &update->roster->engines) {
         const rf_engine *engine = *each;
-        bool awaited = update->begun ? engine->phase == RF_PHASE_GATHERING
+        bool awaited = update->begun ? engine->phase == RF_PHASE_MUSTERING
                                      : rf_engine_count_present(engine) < engine->world_size;
         if (awaited)
             BLAME(update, "%sengine '%.100s' lacks rank %s", update->node->stall[0] ? "; " : "",
@@ -80,11 +80,19 @@ static bool blame_laggard(const rf_update *update, bool only_silent)
     return false;
 }
 
+static bool blame_nccl(const rf_update *update)
+{
+    if (update->jobs_pending > 0)
+        BLAME(update, "%d sender ranks are still connecting or gathering over NCCL",
+              update->jobs_pending);
+    return update->jobs_pending > 0;
+}
+
 void rf_pulse_find_stall(const rf_update *update)
 {
     update->node->stall[0] = '\0';
     if (!blame_trainer(update) && !blame_laggard(update, true) && !blame_absence(update) &&
-        !blame_laggard(update, false))
+        !blame_nccl(update) && !blame_laggard(update, false))
         BLAME(update, "the senders are checking the plans");
 }
 

@@ -13,6 +13,7 @@ refit_status rf_roster_init(rf_roster *roster, int world_size, refit_error *erro
 static void free_engine(rf_engine *engine)
 {
     free(engine->members);
+    free(engine->legs.items);
     free(engine);
 }
 
@@ -28,6 +29,7 @@ static void reset_engine(rf_engine *engine)
 {
     engine->phase = RF_PHASE_OUTSIDE;
     engine->needs_check = false;
+    engine->legs.count = 0;
     engine->contest[0] = '\0';
     rf_problems_clear(&engine->problems);
     for (int rank = 0; rank < engine->world_size; rank++)

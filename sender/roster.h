@@ -9,7 +9,7 @@ typedef struct rf_trainer_rank {
     uint64_t ticket; /* of its call that pairs with the push in hand */
     bool ready;
     int64_t version; /* that it asked for */
-    uint64_t layout_id;
+    uint64_t layout_id, communicator_id;
     double pinged_at; /* of a pulse that it has not answered, or 0 */
 } rf_trainer_rank;
 
@@ -32,9 +32,10 @@ typedef struct rf_member {
 
 typedef enum rf_phase {
     RF_PHASE_OUTSIDE, /* not part of the update, or not yet */
-    RF_PHASE_GATHERING,
+    RF_PHASE_MUSTERING,
     RF_PHASE_VALIDATING,
     RF_PHASE_CHECKING,
+    RF_PHASE_QUEUED, /* for the next gather job */
     RF_PHASE_WRITING,
     RF_PHASE_COMMITTING,
     RF_PHASE_ENDED
@@ -50,6 +51,7 @@ typedef struct rf_engine {
     uint64_t check_id;
     int checks_pending;
     rf_problems problems;
+    rf_legs legs;      /* of all its members */
     char contest[400]; /* why a receiver was refused a seat in it during this push, or "" */
 } rf_engine;
 
@@ -87,7 +89,7 @@ bool rf_engine_has_reached(const rf_engine *engine, rf_stage stage);
 /* Whether it has been offered the update in hand and has not finished with it. */
 static inline bool rf_engine_is_busy(const rf_engine *engine)
 {
-    return engine->phase > RF_PHASE_GATHERING && engine->phase < RF_PHASE_ENDED;
+    return engine->phase > RF_PHASE_MUSTERING && engine->phase < RF_PHASE_ENDED;
 }
 
 /* Gives an empty seat to `link`. An empty engine takes on `world_size`. If the receiver does not

@@ -28,12 +28,13 @@ static refit_status open_sender(refit_sender *sender, const refit_sender_config 
 refit_status refit_sender_open(const refit_sender_config *config, refit_sender **out,
                                refit_error *error)
 {
-    if (!config || config->size != sizeof *config)
-        return rf_fail(error, REFIT_INVALID, "config.size must be sizeof(refit_sender_config)");
+    refit_sender_config whole = {0};
+    RF_TRY(
+        rf_take_config(&whole, sizeof whole, offsetof(refit_sender_config, stream), config, error));
     refit_sender *sender = calloc(1, sizeof *sender);
     if (!sender)
         return rf_fail_memory(error, "a sender");
-    refit_status status = open_sender(sender, config, error);
+    refit_status status = open_sender(sender, &whole, error);
     if (status == REFIT_OK)
         *out = sender;
     else
@@ -52,7 +53,7 @@ static refit_status push(refit_sender *sender, int64_t *version, refit_error *er
     status = station->supply.node.rank == 0
                  ? rf_coordinate(&sender->coordinator, station, status, version, error)
                  : rf_follow(station, &sender->leader, status, version, error);
-    rf_station_end(station);
+    rf_station_end(station, status);
     return status;
 }
 

@@ -1,19 +1,22 @@
 #include "source.h"
 
 #include "base/system.h"
+#include "memory/host_memory.h"
 #include "memory/lease.h"
+#include "nccl.h"
 #include "registry.h"
 
 #include <string.h>
 
-refit_status rf_source_open(rf_source *source, const rf_node *node, refit_error *error)
+refit_status rf_source_open(rf_source *source, refit_error *error)
 {
-    return rf_memory_create_backed(node->memory, RF_LEASE_BYTES, &source->lease, error);
+    return rf_mapping_create(&rf_host_memory, RF_LEASE_BYTES, &source->lease, error);
 }
 
-void rf_source_close(rf_source *source, const rf_node *node)
+void rf_source_close(rf_source *source)
 {
-    node->memory->release(&source->lease);
+    rf_mapping_release(&source->lease);
+    rf_mapping_release(&source->beacon);
     rf_writer_free(&source->description);
 }
 
@@ -25,9 +28,12 @@ static bool same_bytes(const msgpack_sbuffer *a, const msgpack_sbuffer *b)
 /* Private memory that merely moved leaves the description as it was, so no receiver plans again. */
 static refit_status describe(rf_source *source, rf_holdings *holdings, refit_error *error)
 {
+    source->serial++;
+    source->described_serial = 0;
     RF_TRY(rf_registry_locate(&holdings->layout, error));
     rf_writer description = {0};
     rf_put_region(&description, rf_mapping_name(&source->lease));
+    rf_put_card(&description, &source->card);
     rf_put_skip(&description, &holdings->skip);
     rf_put_layout(&description, &holdings->layout);
     if (description.failed) {
@@ -41,14 +47,32 @@ static refit_status describe(rf_source *source, rf_holdings *holdings, refit_err
     return REFIT_OK;
 }
 
-refit_status rf_source_refresh(rf_source *source, rf_node *node, refit_error *error)
+static refit_status make_card(rf_source *source, const rf_node *node, bool offers_nccl,
+                              refit_error *error)
 {
-    RF_TRY(rf_holdings_refresh(&node->holdings, &node->hooks, error));
-    uint64_t epoch = rf_registry_epoch();
-    if (source->described_serial == node->holdings.serial && source->described_epoch == epoch)
+    const rf_gpu *gpu = node->hardware.gpu;
+    if (!gpu)
         return REFIT_OK;
-    RF_TRY(describe(source, &node->holdings, error));
+    if (source->beacon.id == 0)
+        RF_TRY(rf_mapping_create(rf_gpu_memory(gpu), 1, &source->beacon, error));
+    source->card = (rf_card){.uuid = {rf_gpu_uuid(gpu)[0], rf_gpu_uuid(gpu)[1]},
+                             .beacon = source->beacon.id,
+                             .nccl_version = offers_nccl ? rf_nccl_version() : 0,
+                             .nccl_seat = rf_nccl_seat(gpu)};
+    return REFIT_OK;
+}
+
+refit_status rf_source_refresh(rf_source *source, rf_node *node, bool offers_nccl,
+                               refit_error *error)
+{
+    RF_TRY(rf_node_refresh(node, error));
+    rf_card described_card = source->card;
+    RF_TRY(make_card(source, node, offers_nccl, error));
+    uint64_t epoch = rf_registry_epoch();
+    if (source->described_serial != node->holdings.serial || source->described_epoch != epoch ||
+        memcmp(&described_card, &source->card, sizeof described_card) != 0)
+        RF_TRY(describe(source, &node->holdings, error));
     source->described_serial = node->holdings.serial;
     source->described_epoch = epoch;
-    return REFIT_OK;
+    return rf_hardware_check(&node->hardware, &node->holdings, error);
 }

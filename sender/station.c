@@ -13,43 +13,74 @@ refit_status rf_station_open(rf_station *station, const refit_sender_config *con
 {
     rf_supply *supply = &station->supply;
     rf_node *node = &supply->node;
-    RF_TRY(rf_node_open(node, &config->options, false, error));
+    RF_TRY(rf_node_open(node, &config->options, config->stream, RF_READ_FROM, error));
     supply->ticket = rf_random_id();
     supply->bucket_bytes = config->bucket_bytes;
     if (config->bucket_bytes != 0 &&
         (config->bucket_bytes < RF_TABLE_ALIGN || config->bucket_bytes > REFIT_MAX_TENSOR_BYTES))
         return rf_fail(error, REFIT_INVALID, "bucket_bytes is %" PRIu64 "; it must be %d to 2^48",
                        config->bucket_bytes, RF_TABLE_ALIGN);
-    RF_TRY(rf_source_open(&supply->source, node, error));
+    RF_TRY(rf_source_open(&supply->source, error));
     return rf_hub_open(&station->hub, node->zmq, &node->endpoint, node->rank, error);
 }
 
 void rf_station_close(rf_station *station)
 {
+    rf_gather_abort(&station->gather, &station->supply);
     RF_EACH (feed, &station->feeds)
-        rf_feed_close(feed, &station->supply);
+        rf_feed_close(feed);
     free(station->feeds.items);
     rf_hub_close(&station->hub);
-    rf_source_close(&station->supply.source, &station->supply.node);
+    rf_source_close(&station->supply.source);
     rf_node_close(&station->supply.node);
+}
+
+static refit_status rest(void *node, double seconds, refit_error *error)
+{
+    return rf_node_wait(node, seconds, error);
 }
 
 refit_status rf_station_begin(rf_station *station, refit_error *error)
 {
     rf_supply *supply = &station->supply;
+    rf_node *node = &supply->node;
     supply->ticket++;
-    rf_node_start_update(&supply->node);
-    RF_TRY(rf_source_refresh(&supply->source, &supply->node, error));
-    rf_node_progress(&supply->node);
+    rf_node_start_update(node);
+    bool offers_nccl = node->world_size > 1 && !station->gather.communicator.broken;
+    refit_status status = rf_source_refresh(&supply->source, node, offers_nccl, error);
     RF_EACH (feed, &station->feeds)
         rf_feed_rewind(feed, supply);
+    RF_TRY(status);
+    RF_TRY(rf_node_await_caller(node, rest, node, error));
+    rf_node_progress(node);
     rf_lease_set(&supply->source.lease, supply->ticket);
     return REFIT_OK;
 }
 
-void rf_station_end(rf_station *station)
+static void close_orphans(rf_station *station)
+{
+    for (size_t index = station->feeds.count; index-- > 0;) {
+        if (station->feeds.items[index].link)
+            continue;
+        rf_feed_close(&station->feeds.items[index]);
+        RF_REMOVE(&station->feeds, index);
+    }
+}
+
+void rf_station_end(rf_station *station, refit_status status)
 {
     rf_lease_set(&station->supply.source.lease, RF_LEASE_REVOKED);
+    if (status != REFIT_OK)
+        rf_gather_abort(&station->gather, &station->supply);
+    close_orphans(station);
+}
+
+refit_status rf_station_take_job(rf_station *station, rf_message_type type, rf_reader *body,
+                                 refit_error *error)
+{
+    station->supply.node.poller.ready = true; /* so that it starts at once */
+    return (type == RF_MSG_CONNECT ? rf_gather_connect : rf_gather_start)(
+        &station->gather, &station->supply, body, error);
 }
 
 static rf_feed *find_feed(const rf_station *station, const rf_link *link)
@@ -60,66 +91,78 @@ static rf_feed *find_feed(const rf_station *station, const rf_link *link)
     return NULL;
 }
 
-/* A receiver is given only the lease, its own ring, and the regions in the published layout. */
+/* A receiver is lent only the lease, the beacon, its own rings, and the published regions. */
+static int lend(const rf_station *station, const rf_link *link)
+{
+    const rf_source *source = &station->supply.source;
+    const rf_feed *feed = find_feed(station, link);
+    uint64_t id = link->wanted.value, chunk = link->wanted.count;
+    if (id == source->lease.id)
+        return rf_mapping_export(&source->lease, chunk);
+    if (id == source->beacon.id)
+        return rf_mapping_export(&source->beacon, chunk);
+    for (int lane = 0; feed && lane < RF_LANES; lane++)
+        if (id == feed->outlets[lane].ring.mapping.id)
+            return rf_mapping_export(&feed->outlets[lane].ring.mapping, chunk);
+    RF_EACH (region, &station->supply.node.holdings.layout.regions)
+        if (id == region->id)
+            return rf_registry_lend(id, chunk);
+    return -1;
+}
+
 static void grant_region(const rf_station *station, rf_link *link)
 {
-    const rf_supply *supply = &station->supply;
-    const rf_feed *feed = find_feed(station, link);
-    int handle = -1, opened = -1;
-    if (link->wanted == supply->source.lease.id)
-        handle = supply->source.lease.handle;
-    else if (feed && link->wanted == feed->ring.id)
-        handle = feed->ring.handle;
-    else
-        RF_EACH (region, &supply->node.holdings.layout.regions)
-            if (region->id == link->wanted)
-                handle = opened = rf_registry_open_handle(region->id);
-
-    rf_packet grant = {RF_PACKET_GRANT, link->wanted, 0};
-    if (!rf_lifeline_send(link->lifeline, grant, handle))
+    int descriptor = lend(station, link);
+    rf_packet grant = {RF_PACKET_GRANT, link->wanted.value, link->wanted.count};
+    if (!rf_lifeline_send(link->lifeline, grant, descriptor))
         rf_lifeline_send(link->lifeline, grant, -1);
-    link->wanted = 0;
-    if (opened >= 0)
-        close(opened);
+    link->wanted = (rf_packet){0};
+    if (descriptor >= 0)
+        close(descriptor);
 }
 
-/* Tells the receiver, which fails its engine. This rank goes on serving the others. */
-static refit_status fail_feed(rf_station *station, rf_feed *feed, refit_status status,
-                              refit_error *error)
+static refit_status answer_held(rf_station *station, rf_feed *feed, refit_error *error)
 {
-    refit_error told;
-    rf_set_message(&told, "sender rank %d failed: %s", station->supply.node.rank, error->message);
-    rf_feed_close(feed, &station->supply);
-    return rf_link_send(
-        feed->link, rf_failure_message(station->supply.ticket, status, false, told.message), error);
+    rf_held_request held = feed->held;
+    feed->held = (rf_held_request){0};
+    rf_reader body = rf_reader_of(&held.body);
+    refit_status status = rf_feed_answer(feed, &station->supply, held.type, &body, error);
+    rf_writer_free(&held.body);
+    return status;
 }
 
-static rf_feed *next_to_pack(rf_station *station)
+/* Does what may wait for the GPU. */
+static refit_status serve_feeds(rf_station *station, bool *packed, refit_error *error)
 {
-    for (size_t tries = 0; tries < station->feeds.count; tries++) {
-        rf_feed *feed = &station->feeds.items[station->next_feed++ % station->feeds.count];
-        if (rf_feed_can_pack(feed, &station->supply))
-            return feed;
-    }
-    return NULL;
+    rf_feeds *feeds = &station->feeds;
+    close_orphans(station);
+    RF_EACH (feed, feeds)
+        if (feed->held.type)
+            RF_TRY(answer_held(station, feed, error));
+    if (station->supply.node.poller.ready) /* messages come first */
+        return REFIT_OK;
+    for (size_t tries = 0; !*packed && tries < feeds->count; tries++)
+        RF_TRY(rf_feed_pack(&feeds->items[station->next_feed++ % feeds->count], &station->supply,
+                            packed, error));
+    return REFIT_OK;
 }
 
 refit_status rf_station_work(rf_station *station, refit_error *error)
 {
     rf_node *node = &station->supply.node;
     RF_EACH (link, &station->hub.links)
-        if ((*link)->wanted)
+        if ((*link)->wanted.value)
             grant_region(station, *link);
 
-    rf_feed *feed = node->poller.ready ? NULL : next_to_pack(station); /* messages come first */
-    if (feed) {
-        refit_status status = rf_feed_pack(feed, &station->supply, error);
-        if (status != REFIT_OK)
-            RF_TRY(fail_feed(station, feed, status, error));
-        rf_node_progress(node);
-    }
+    bool packed = false;
+    RF_TRY(rf_gather_poll(&station->gather, &station->feeds, &station->supply, error));
+    if (!rf_gather_holds_gpu(&station->gather))
+        RF_TRY(serve_feeds(station, &packed, error));
+    RF_TRY(rf_gather_launch(&station->gather, &station->feeds, &station->supply, error));
+
+    double patience = rf_gather_patience(&station->gather);
     rf_hub_watch(&station->hub, &node->poller);
-    RF_TRY(rf_node_wait(node, feed ? 0 : rf_node_tick(node), error));
+    RF_TRY(rf_node_wait(node, packed ? 0 : RF_MIN(patience, rf_node_tick(node)), error));
     return node->poller.stirred ? rf_hub_read_lifelines(&station->hub, error) : REFIT_OK;
 }
 
@@ -131,9 +174,12 @@ static refit_status answer(rf_station *station, rf_link *link, rf_message *reque
     if (!find_feed(station, link) && !RF_APPEND(&station->feeds, (rf_feed){.link = link}))
         return rf_fail_memory(error, "a receiver");
     rf_feed *feed = find_feed(station, link);
-    refit_status status = rf_feed_answer(feed, &station->supply, request, error);
-    rf_node_progress(&station->supply.node);
-    return status == REFIT_OK ? REFIT_OK : fail_feed(station, feed, status, error);
+    if (!rf_gather_holds_gpu(&station->gather))
+        return rf_feed_answer(feed, &station->supply, request->type, &request->body, error);
+    rf_writer_free(&feed->held.body);
+    feed->held = (rf_held_request){.type = request->type};
+    rf_put_rest(&feed->held.body, &request->body);
+    return feed->held.body.failed ? rf_fail_memory(error, "a request") : REFIT_OK;
 }
 
 refit_status rf_station_receive(rf_station *station, rf_link **from, rf_message *message,
@@ -157,20 +203,10 @@ void rf_station_reap(rf_station *station, bool (*release)(void *context, rf_link
         if (!rf_link_gone(link) || (release && !release(context, link)))
             continue;
         rf_feed *feed = find_feed(station, link);
-        if (feed) {
-            rf_feed_close(feed, &station->supply);
-            RF_REMOVE(&station->feeds, feed - station->feeds.items);
-        }
+        if (feed)
+            feed->link = NULL;
         rf_hub_drop(&station->hub, index);
     }
-}
-
-static const rf_claims *find_claims(const rf_station *station, uint64_t plan_id)
-{
-    RF_EACH (feed, &station->feeds)
-        if (feed->plan_id == plan_id && feed->layout_id == station->supply.source.layout_id)
-            return &feed->claims;
-    return NULL;
 }
 
 refit_status rf_station_check(rf_station *station, const uint64_t *plan_ids, size_t count,
@@ -178,12 +214,13 @@ refit_status rf_station_check(rf_station *station, const uint64_t *plan_ids, siz
 {
     const rf_claims *ranks[REFIT_MAX_RANKS];
     for (size_t rank = 0; rank < count; rank++) {
-        ranks[rank] = find_claims(station, plan_ids[rank]);
-        if (!ranks[rank]) {
+        const rf_feed *feed = rf_feeds_find(&station->feeds, &station->supply, plan_ids[rank]);
+        if (!feed) {
             rf_problems_add(problems, RF_CONFLICT, "engine rank %zu is lost to sender rank %d",
                             rank, station->supply.node.rank);
             return REFIT_OK;
         }
+        ranks[rank] = &feed->claims;
     }
     return rf_claims_find_untaken(&station->supply.node.holdings.layout, ranks, count, problems,
                                   error);
@@ -193,6 +230,7 @@ uint64_t rf_station_staging_bytes(const rf_station *station)
 {
     uint64_t bytes = 0;
     RF_EACH (feed, &station->feeds)
-        bytes += feed->ring.bytes;
+        for (int lane = 0; lane < RF_LANES; lane++)
+            bytes += feed->outlets[lane].ring.mapping.bytes;
     return bytes;
 }

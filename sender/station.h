@@ -3,7 +3,7 @@
 #ifndef RF_STATION_H
 #define RF_STATION_H
 
-#include "feed.h"
+#include "gather.h"
 #include "link/hub.h"
 
 #include <refit/sender.h>
@@ -11,8 +11,9 @@
 typedef struct rf_station {
     rf_supply supply;
     rf_hub hub;
-    RF_ARRAY(rf_feed) feeds;
+    rf_feeds feeds;
     size_t next_feed; /* feeds take turns to pack */
+    rf_gather gather;
 } rf_station;
 
 /* Close it even after a failure. */
@@ -23,10 +24,15 @@ void rf_station_close(rf_station *station);
 /* Starts a push with a new ticket, and takes the lease unless the pieces are bad. */
 refit_status rf_station_begin(rf_station *station, refit_error *error);
 /* Revokes the lease. Call it even if begin failed. */
-void rf_station_end(rf_station *station);
+void rf_station_end(rf_station *station, refit_status status);
 
-/* Packs one bucket if it can. Otherwise it waits up to a tick for the hub, or for whatever else
- * the caller has put in the node's poller. Either way it then serves the lifelines. */
+/* Starts the job in an RF_MSG_CONNECT or an RF_MSG_GATHER. */
+refit_status rf_station_take_job(rf_station *station, rf_message_type type, rf_reader *body,
+                                 refit_error *error);
+
+/* Moves the gather job on, and packs one bucket if it can. Otherwise it waits up to a tick for the
+ * hub, or for whatever else the caller has put in the node's poller. Either way it then serves the
+ * lifelines. */
 refit_status rf_station_work(rf_station *station, refit_error *error);
 
 /* Answers requests for data until another kind of message comes, and gives that one, which the

@@ -78,6 +78,8 @@ static bool take_step(rf_update *update, rf_seat seat, rf_message *message)
         member->plan_id = rf_get_u64(&message->body);
         engine->needs_check |= !rf_get_int(&message->body, 0, 1);
         rf_get_problems(&message->body, &engine->problems);
+        if (!rf_get_legs(&message->body, update->roster->world_size, &engine->legs))
+            rf_update_fail_engine(update, engine, REFIT_NO_MEMORY, "out of memory for a plan");
     } else if (message->type == RF_MSG_WRITTEN && engine->phase == RF_PHASE_WRITING) {
         member->stage = RF_STAGE_WRITTEN;
     } else if (message->type == RF_MSG_COMMITTED && may_commit(engine)) {
@@ -202,10 +204,17 @@ static refit_status order(rf_update *update, rf_engine *engine, rf_message_type 
     return REFIT_OK;
 }
 
+refit_status rf_update_let_write(rf_update *update, rf_engine *engine, refit_error *error)
+{
+    return order(update, engine, RF_MSG_GO, RF_PHASE_WRITING, error);
+}
+
 static refit_status finish_check(rf_update *update, rf_engine *engine, refit_error *error)
 {
-    if (!rf_problems_any(&engine->problems))
-        return order(update, engine, RF_MSG_GO, RF_PHASE_WRITING, error);
+    if (!rf_problems_any(&engine->problems)) {
+        engine->phase = RF_PHASE_QUEUED;
+        return engine->legs.count > 0 ? REFIT_OK : rf_update_let_write(update, engine, error);
+    }
     refit_status status = rf_problems_refuse(&engine->problems, engine->name, error);
     rf_update_fail_engine(update, engine, status, error->message);
     return REFIT_OK;
@@ -213,9 +222,9 @@ static refit_status finish_check(rf_update *update, rf_engine *engine, refit_err
 
 static refit_status advance_engine(rf_update *update, rf_engine *engine, refit_error *error)
 {
-    if (engine->phase == RF_PHASE_GATHERING && rf_engine_is_empty(engine))
+    if (engine->phase == RF_PHASE_MUSTERING && rf_engine_is_empty(engine))
         engine->phase = RF_PHASE_OUTSIDE;
-    if (engine->phase == RF_PHASE_GATHERING &&
+    if (engine->phase == RF_PHASE_MUSTERING &&
         rf_engine_count_present(engine) == engine->world_size)
         RF_TRY(offer(update, engine, error));
     if (engine->phase == RF_PHASE_VALIDATING && rf_engine_has_reached(engine, RF_STAGE_ACCEPTED))
@@ -241,7 +250,7 @@ static bool has_quorum(const rf_update *update)
 static void settle_contest(rf_update *update, rf_engine *engine)
 {
     bool whole = rf_engine_count_present(engine) == engine->world_size;
-    if (!engine->contest[0] || engine->phase > RF_PHASE_GATHERING ||
+    if (!engine->contest[0] || engine->phase > RF_PHASE_MUSTERING ||
         (whole && (update->begun || has_quorum(update))))
         return;
     refit_error why;
@@ -274,7 +283,7 @@ static refit_status try_to_begin(rf_update *update, refit_error *error)
     update->begun = true;
     RF_EACH (engine, &update->roster->engines)
         if ((*engine)->phase == RF_PHASE_OUTSIDE)
-            (*engine)->phase = RF_PHASE_GATHERING;
+            (*engine)->phase = RF_PHASE_MUSTERING;
     return REFIT_OK;
 }
 
@@ -298,5 +307,5 @@ bool rf_update_is_over(const rf_update *update)
     RF_EACH (engine, &update->roster->engines)
         if ((*engine)->phase != RF_PHASE_OUTSIDE && (*engine)->phase != RF_PHASE_ENDED)
             return false;
-    return true;
+    return update->jobs_pending == 0;
 }

@@ -14,6 +14,7 @@ typedef struct rf_update {
     int64_t version;
     int quorum; /* receivers that must be present before it begins */
     int seats_offered;
+    int jobs_pending; /* ranks that have not finished the gather job in hand */
     bool begun;
     bool published; /* some receiver has been told to commit, or has */
 
@@ -34,6 +35,9 @@ void rf_update_fail_engine(rf_update *update, rf_engine *engine, refit_status st
 /* Takes a message from a seated receiver. Whatever is wrong with it fails only its engine. */
 void rf_update_hear_member(rf_update *update, rf_seat seat, rf_message *message);
 refit_status rf_update_hear_checked(rf_update *update, rf_reader *body, refit_error *error);
+
+/* Tells an engine that has passed its check to write. */
+refit_status rf_update_let_write(rf_update *update, rf_engine *engine, refit_error *error);
 
 /* Moves everything on as far as it can go now. A failure ends the update for all. */
 refit_status rf_update_advance(rf_update *update, refit_error *error);

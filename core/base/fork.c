@@ -74,6 +74,12 @@ int rf_private_accept(int listener)
     return track_and_unlock(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
+int rf_private_adopt(int fd)
+{
+    rf_process_lock();
+    return track_and_unlock(fd);
+}
+
 static void untrack(int fd)
 {
     for (size_t i = private_fds.count; i-- > 0;)
@@ -84,6 +90,18 @@ static void untrack(int fd)
         private_fds.items = NULL;
         private_fds.capacity = 0;
     }
+}
+
+bool rf_private_pair_locked(int ends[2])
+{
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0)
+        return false;
+    if (RF_APPEND(&private_fds, ends[0]) && RF_APPEND(&private_fds, ends[1]))
+        return true;
+    untrack(ends[0]);
+    close(ends[0]);
+    close(ends[1]);
+    return false;
 }
 
 void rf_private_release(int fd)

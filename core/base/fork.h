@@ -3,6 +3,7 @@
 #ifndef RF_FORK_H
 #define RF_FORK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Holds off fork(), and guards process-wide state so that a child never inherits it half-changed.
@@ -16,6 +17,12 @@ uint64_t rf_fork_count(void);
 /* Non-blocking Unix sockets that no child inherits. They return -1 with errno set on failure. */
 int rf_private_socket(int type);
 int rf_private_accept(int listener);
+
+/* A connected pair of them, for a caller that holds the process lock. */
+bool rf_private_pair_locked(int ends[2]);
+
+/* Takes over a descriptor that was made elsewhere, or closes it and returns -1. */
+int rf_private_adopt(int fd);
 
 /* Stops tracking a descriptor that something else is about to close. */
 void rf_private_release(int fd);

@@ -11,11 +11,17 @@ typedef struct rf_run {
     uintptr_t to_shift, from_shift; /* added to the addresses, to put the stream in a ring slot */
     bool read_soon; /* what is written will be read at once, so it should stay in the cache */
     int sharers;    /* it may use one in this many of the cores */
+    bool queued;    /* on a GPU, only put it on the executor's stream, which the caller watches */
 } rf_run;
 
 typedef struct rf_executor rf_executor;
 
 struct rf_executor {
+    uint64_t slice_bytes; /* what it writes in a few milliseconds */
+
+    /* Makes a finished table that is not empty ready to run. */
+    refit_status (*load)(rf_executor *executor, rf_table *table, refit_error *error);
+
     /* When it returns, the reads are over and every thread and process can see the writes. */
     refit_status (*run)(rf_executor *executor, const rf_run *run, refit_error *error);
 

@@ -11,6 +11,7 @@
 #include <string.h>
 
 enum {
+    SLICE_BYTES = 128 << 20,
     TILE_BYTES = 512 << 10,
     /* A table this large would push its own writes out of the cache before anyone reads them. */
     STREAM_FROM_BYTES = 2 << 20,
@@ -59,6 +60,12 @@ static void copy_blocks(void *context, rf_block *blocks, size_t count)
     work->kernel(blocks, count);
 }
 
+static refit_status load_table(rf_executor *executor, rf_table *table, refit_error *error)
+{
+    (void)executor, (void)table, (void)error;
+    return REFIT_OK;
+}
+
 static refit_status run_table(rf_executor *executor, const rf_run *run, refit_error *error)
 {
     (void)error;
@@ -97,14 +104,8 @@ static void digest_blocks(void *context, rf_block *blocks, size_t count)
 static refit_status digest_box(rf_executor *executor, const rf_piece *piece, const rf_box *box,
                                refit_dtype dtype, uint64_t *digest, refit_error *error)
 {
-    int64_t origin[REFIT_MAX_DIMS] = {0}, stride[REFIT_MAX_DIMS], dense = 1;
-    for (int dim = box->ndim - 1; dim >= 0; dense *= piece->shape[dim--])
-        stride[dim] = dense;
-    rf_piece whole = {.dtype = dtype, .box = {box->ndim, origin, piece->shape}, .stride = stride};
-
     rf_table table = {0};
-    refit_status status = rf_table_add(&table, box, rf_piece_side(&whole, 0),
-                                       rf_piece_side(piece, piece->address), error);
+    refit_status status = rf_table_for_digest(&table, piece, box, dtype, error);
     if (status == REFIT_OK) {
         job work = {.run = &(rf_run){.table = &table, .end = table.end}, .visit = digest_blocks};
         run_job((host_executor *)executor, &work);
@@ -141,7 +142,8 @@ refit_status rf_host_executor_create(rf_kernel *kernel, rf_executor **out, refit
         free(executor);
         return rf_fail_memory(error, "an executor");
     }
-    *executor = (host_executor){{run_table, digest_box, destroy}, kernel, pool, rf_core_count()};
+    *executor = (host_executor){
+        {SLICE_BYTES, load_table, run_table, digest_box, destroy}, kernel, pool, rf_core_count()};
     *out = &executor->interface;
     return REFIT_OK;
 }

@@ -49,9 +49,17 @@ static int join_dims(rf_copy_dim *dims, int count)
     return last + 1;
 }
 
+static bool holds(rf_side side, const rf_box *box)
+{
+    return !side.piece || rf_box_contains(&side.piece->box, box);
+}
+
 refit_status rf_table_add(rf_table *table, const rf_box *box, rf_side to, rf_side from,
                           refit_error *error)
 {
+    if (!holds(to, box) || !holds(from, box))
+        return rf_fail(error, REFIT_INVALID, "a copy of %s leaves its piece",
+                       rf_box_format(box).text);
     rf_copy_dim dims[REFIT_MAX_DIMS];
     int count = list_dims(box, to, from, dims);
     if (to.piece && from.piece) /* with no stream to agree on, write in memory order */
@@ -69,7 +77,7 @@ refit_status rf_table_add(rf_table *table, const rf_box *box, rf_side to, rf_sid
         .to_dtype = to.dtype,
         .from_dtype = from.dtype,
     };
-    if (table->end + copy.bytes > (UINT64_C(1) << 60))
+    if (table->end + copy.bytes > RF_TABLE_MAX_BYTES)
         return rf_fail(error, REFIT_INVALID, "an update of more than 2^60 bytes");
     while (count-- > 0)
         if (!RF_APPEND(&table->dims, dims[count]))
@@ -79,6 +87,16 @@ refit_status rf_table_add(rf_table *table, const rf_box *box, rf_side to, rf_sid
     table->end += rf_round_up(copy.bytes, RF_TABLE_ALIGN);
     table->bytes += copy.bytes;
     return REFIT_OK;
+}
+
+refit_status rf_table_for_digest(rf_table *table, const rf_piece *piece, const rf_box *box,
+                                 refit_dtype dtype, refit_error *error)
+{
+    int64_t origin[REFIT_MAX_DIMS] = {0}, stride[REFIT_MAX_DIMS], dense = 1;
+    for (int dim = box->ndim - 1; dim >= 0; dense *= piece->shape[dim--])
+        stride[dim] = dense;
+    rf_piece whole = {.dtype = dtype, .box = {box->ndim, origin, piece->shape}, .stride = stride};
+    return rf_table_add(table, box, rf_piece_side(&whole, 0), rf_local_side(piece), error);
 }
 
 const rf_copy *rf_table_find(const rf_table *table, uint64_t position)
@@ -102,6 +120,8 @@ uint64_t rf_table_bytes_before(const rf_table *table, uint64_t position)
 
 void rf_table_free(rf_table *table)
 {
+    if (table->loaded)
+        table->unload(table->loaded);
     free(table->copies.items);
     free(table->dims.items);
     *table = (rf_table){0};

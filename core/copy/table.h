@@ -10,6 +10,7 @@
 
 /* Copies start, and ranges start and end, on multiples of this, so no range splits an element. */
 #define RF_TABLE_ALIGN 64
+#define RF_TABLE_MAX_BYTES (INT64_C(1) << 60)
 
 typedef struct rf_copy_dim {
     int64_t extent;
@@ -29,6 +30,10 @@ typedef struct rf_table {
     RF_ARRAY(rf_copy_dim) dims;
     uint64_t end;   /* one past the last position */
     uint64_t bytes; /* `end`, less the gaps that align the copies */
+
+    /* An executor's own form of the finished table, which is freed with it. */
+    void *loaded;
+    void (*unload)(void *loaded);
 } rf_table;
 
 /* One side of a copy: a piece and the address of its first element, or else the stream, in which
@@ -45,14 +50,25 @@ static inline rf_side rf_piece_side(const rf_piece *piece, uintptr_t address)
     return (rf_side){piece, address, piece->dtype};
 }
 
+/* One of this process's own pieces. */
+static inline rf_side rf_local_side(const rf_piece *piece)
+{
+    return rf_piece_side(piece, piece->address + piece->detour);
+}
+
 static inline rf_side rf_stream_side(refit_dtype dtype)
 {
     return (rf_side){NULL, 0, dtype};
 }
 
-/* Appends the copy of a box that is not empty. */
+/* Appends the copy of a box that is not empty, after checking that it is inside both pieces. */
 refit_status rf_table_add(rf_table *table, const rf_box *box, rf_side to, rf_side from,
                           refit_error *error);
+
+/* Fills an empty table with the one copy that a digest walks. Its destination is the whole tensor,
+ * dense and in `dtype` at address 0, so that each element's address numbers its place. */
+refit_status rf_table_for_digest(rf_table *table, const rf_piece *piece, const rf_box *box,
+                                 refit_dtype dtype, refit_error *error);
 
 /* The last copy that starts at or before `position`. The table must not be empty. */
 const rf_copy *rf_table_find(const rf_table *table, uint64_t position);

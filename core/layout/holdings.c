@@ -3,21 +3,33 @@
 #include "base/error.h"
 #include "layout/overlap.h"
 
+static refit_status refuse_deliveries(const rf_layout *layout, refit_error *error)
+{
+    RF_EACH (piece, &layout->pieces)
+        if (piece->delivered)
+            return rf_fail(error, REFIT_INVALID,
+                           "'%s' is to be delivered, which takes a receiver with a `load` hook",
+                           piece->name);
+    return REFIT_OK;
+}
+
 static refit_status replace(rf_holdings *holdings, refit_pieces pieces, refit_error *error)
 {
     holdings->serial++;
     holdings->valid = false;
     RF_TRY(rf_layout_describe(&holdings->layout, pieces, &holdings->skip, error));
-    if (holdings->written)
+    if (holdings->use != RF_WRITTEN_OR_DELIVERED)
+        RF_TRY(refuse_deliveries(&holdings->layout, error));
+    if (holdings->use != RF_READ_FROM)
         RF_TRY(rf_layout_check_writable(&holdings->layout, error));
     holdings->valid = true;
     return REFIT_OK;
 }
 
-refit_status rf_holdings_init(rf_holdings *holdings, const refit_options *options, bool written,
+refit_status rf_holdings_init(rf_holdings *holdings, const refit_options *options, rf_use use,
                               refit_error *error)
 {
-    holdings->written = written;
+    holdings->use = use;
     RF_TRY(rf_skip_add(&holdings->skip, options->skip, options->skip_count, error));
     return replace(holdings, options->pieces, error);
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "layout/dtype.h"
 
+#include <refit/plugin.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,8 +45,8 @@ static refit_status check_piece(const refit_piece *piece, refit_error *error)
         return rf_fail(error, REFIT_INVALID,
                        "'%s' has the type %#x, which is no float, fp8, integer or bool", name,
                        (unsigned)piece->dtype);
-    if (piece->memory != REFIT_HOST)
-        return rf_fail(error, REFIT_INVALID, "'%s' is not in host memory", name);
+    if ((unsigned)piece->memory > REFIT_LAST_CUDA)
+        return rf_fail(error, REFIT_INVALID, "'%s' is neither on the host nor on a GPU", name);
     if (piece->ndim < 0 || piece->ndim > REFIT_MAX_DIMS)
         return rf_fail(error, REFIT_INVALID, "'%s' has %d dimensions; the limit is %d", name,
                        piece->ndim, REFIT_MAX_DIMS);
@@ -63,15 +64,30 @@ static refit_status check_piece(const refit_piece *piece, refit_error *error)
     return REFIT_OK;
 }
 
+static refit_status note_gpu(rf_layout *layout, const refit_piece *piece, refit_error *error)
+{
+    if (layout->gpu != REFIT_HOST && layout->gpu != piece->memory)
+        return rf_fail(error, REFIT_INVALID,
+                       "'%s' is on GPU %d, and earlier pieces are on GPU %d; give each GPU a rank "
+                       "of its own",
+                       piece->name, piece->memory - REFIT_CUDA, layout->gpu - REFIT_CUDA);
+    layout->gpu = piece->memory;
+    return REFIT_OK;
+}
+
 refit_status rf_layout_append(rf_layout *layout, const refit_piece *piece, refit_error *error)
 {
     RF_TRY(check_piece(piece, error));
+    if (piece->memory != REFIT_HOST)
+        RF_TRY(note_gpu(layout, piece, error));
     size_t ndim = (size_t)piece->ndim;
     rf_piece copy = {
         .name = rf_arena_text(&layout->arena, piece->name, strlen(piece->name)),
         .dtype = piece->dtype,
         .shape = rf_arena_allocate(&layout->arena, 2 * ndim * sizeof(int64_t)),
-        .address = (uintptr_t)piece->data,
+        .processor = piece->memory == REFIT_HOST ? RF_CPU : RF_GPU,
+        .delivered = piece->data == REFIT_DELIVERED,
+        .address = piece->data == REFIT_DELIVERED ? 0 : (uintptr_t)piece->data,
         .tie = (uint32_t)layout->pieces.count,
         .region = RF_NO_REGION,
     };
@@ -117,7 +133,7 @@ static refit_status find_ties(rf_layout *layout, refit_error *error)
         return rf_fail_memory(error, "a layout");
     size_t count = 0;
     RF_EACH (piece, &layout->pieces)
-        if (rf_piece_span(piece) > 0)
+        if (rf_piece_has_memory(piece))
             sorted[count++] = piece;
     qsort(sorted, count, sizeof(rf_piece *), by_view_then_position);
     for (size_t i = 1; i < count; i++)
@@ -140,7 +156,9 @@ static refit_status fill(rf_layout *layout, refit_pieces pieces, const rf_skip *
         if (rf_skip_matches(skip, piece->name))
             continue;
         RF_TRY(rf_layout_append(layout, piece, error));
-        if (!piece->data && rf_piece_span(&layout->pieces.items[layout->pieces.count - 1]) > 0)
+        rf_piece *added = &layout->pieces.items[layout->pieces.count - 1];
+        added->index = (uint32_t)(piece - pieces.items);
+        if (!piece->data && rf_piece_span(added) > 0)
             return rf_fail(error, REFIT_INVALID, "'%s' has no memory", piece->name);
     }
     return find_ties(layout, error);
@@ -164,13 +182,13 @@ void rf_layout_free(rf_layout *layout)
     *layout = (rf_layout){0};
 }
 
-uint64_t rf_piece_span(const rf_piece *piece)
+uint64_t rf_piece_span_of(const rf_piece *piece, const rf_box *box)
 {
     int64_t elements = 1;
-    for (int dim = 0; dim < piece->box.ndim; dim++) {
-        if (piece->box.extent[dim] == 0)
+    for (int dim = 0; dim < box->ndim; dim++) {
+        if (box->extent[dim] == 0)
             return 0;
-        elements += (piece->box.extent[dim] - 1) * piece->stride[dim];
+        elements += (box->extent[dim] - 1) * piece->stride[dim];
     }
     return (uint64_t)elements * refit_dtype_size(piece->dtype);
 }

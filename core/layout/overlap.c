@@ -134,7 +134,7 @@ refit_status rf_layout_check_writable(const rf_layout *layout, refit_error *erro
     size_t count = 0;
     RF_EACH (piece, &layout->pieces) {
         uint64_t span = rf_piece_span(piece);
-        if (span > 0 && piece == &layout->pieces.items[piece->tie])
+        if (rf_piece_has_memory(piece) && piece == &layout->pieces.items[piece->tie])
             prints[count++] = (footprint){piece, piece->address, piece->address + span};
     }
     refit_status status = check_pairs(prints, count, error);

@@ -149,7 +149,8 @@ refit_status rf_link_count_buckets(rf_link *link, uint64_t stream, uint64_t coun
 
 uint64_t rf_link_peer_buckets(const rf_link *link, uint64_t stream)
 {
-    return link->slots.value == stream ? link->slots.count : 0;
+    const rf_packet *slots = &link->slots[stream % RF_STREAMS_PER_LINK];
+    return slots->value == stream ? slots->count : 0;
 }
 
 void rf_link_watch(const rf_link *link, rf_poller *poller)
@@ -166,14 +167,14 @@ static void take_packet(rf_link *link, rf_packet packet, int handle)
     if (packet.kind == RF_PACKET_HELLO && link->id == 0) {
         link->id = packet.value;
     } else if (packet.kind == RF_PACKET_WANT) {
-        link->wanted = packet.value;
+        link->wanted = packet;
     } else if (packet.kind == RF_PACKET_GRANT) {
         int unused = link->granted_handle;
-        link->granted = packet.value;
+        link->granted = packet;
         link->granted_handle = handle;
         handle = unused;
     } else if (packet.kind == RF_PACKET_SLOTS) {
-        link->slots = packet;
+        link->slots[packet.value % RF_STREAMS_PER_LINK] = packet;
     } else if (packet.kind == RF_PACKET_GOODBYE) {
         link->said_goodbye = true;
         link->promised = packet.count;

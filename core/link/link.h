@@ -17,10 +17,10 @@ typedef struct rf_link {
     double hung_up_at;
     bool said_goodbye;
     uint64_t sent, received, promised; /* messages; a goodbye says how many to expect */
-    uint64_t wanted;                   /* a region that the peer has asked for, or 0 */
-    uint64_t granted;                  /* a region that the peer has answered for, or 0 */
+    rf_packet wanted;                  /* the peer's request for a region; all zeros if none */
+    rf_packet granted;                 /* its last answer to ours */
     int granted_handle;
-    rf_packet slots; /* the latest RF_PACKET_SLOTS */
+    rf_packet slots[RF_STREAMS_PER_LINK]; /* the latest RF_PACKET_SLOTS for each lane */
 } rf_link;
 
 typedef struct rf_message {

@@ -36,14 +36,19 @@ void rf_poller_add_socket(rf_poller *poller, void *socket)
     add(poller, fd, POLLIN);
 }
 
+bool rf_is_stirred(int fd)
+{
+    return poll(&(struct pollfd){.fd = fd, .events = PLAIN_EVENTS}, 1, 0) > 0;
+}
+
 void rf_poller_wait(rf_poller *poller, double seconds)
 {
     double longest = poller->incomplete ? BLIND_WAIT : LONGEST_WAIT;
-    seconds = RF_MIN(seconds, longest);
-    int milliseconds = poller->ready ? 0 : (int)(seconds * 1e3 + 0.999);
+    seconds = poller->ready ? 0 : RF_MAX(RF_MIN(seconds, longest), 0);
+    struct timespec limit = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
 
     poller->signalled =
-        poll(poller->fds.items, poller->fds.count, milliseconds) < 0 && errno == EINTR;
+        ppoll(poller->fds.items, poller->fds.count, &limit, NULL) < 0 && errno == EINTR;
     poller->stirred = poller->incomplete;
     RF_EACH (fd, &poller->fds)
         poller->stirred |= (fd->events & POLLRDHUP) && fd->revents != 0;

@@ -23,6 +23,9 @@ void rf_poller_add_lifeline(rf_poller *poller, int fd);
 /* Using the socket between this and the wait may lose a wake-up. */
 void rf_poller_add_socket(rf_poller *poller, void *socket);
 
+/* Whether the descriptor would end a wait at once. */
+bool rf_is_stirred(int fd);
+
 /* Waits up to `seconds`, which may be INFINITY, and empties the poller. */
 void rf_poller_wait(rf_poller *poller, double seconds);
 

@@ -1,57 +1,63 @@
-/* Host regions are sealed memfds: they need no /dev/shm, and vanish with their last user. */
-#include "memory/memory.h"
+#include "memory/host_memory.h"
 
 #include "base/error.h"
-#include "base/system.h"
-#include "copy/host_executor.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define HUGE_PAGE (UINT64_C(2) << 20)
+#define SAMPLED_PIECES 16
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* Linux 6.1; an older kernel refuses it, and keeps small pages */
 #endif
 
-/* Maps at a multiple of the huge page size, as huge pages require. */
-static void *map_aligned(int fd, uint64_t bytes, int protection)
+/* Reserves at a multiple of the huge page size, as huge pages require. */
+static refit_status reserve(rf_mapping *mapping, refit_error *error)
 {
-    uint64_t length = rf_round_up(bytes, (uint64_t)getpagesize());
+    uint64_t length = rf_round_up(mapping->bytes, (uint64_t)getpagesize());
     char *room = mmap(NULL, length + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED)
-        return MAP_FAILED;
+        return rf_fail_errno(error, "placing a region of %" PRIu64 " bytes", mapping->bytes);
     uint64_t lead = -(uintptr_t)room % HUGE_PAGE;
-    void *data = mmap(room + lead, length, protection, MAP_SHARED | MAP_FIXED, fd, 0);
-    if (data == MAP_FAILED) {
-        munmap(room, length + HUGE_PAGE);
-        return MAP_FAILED;
-    }
     if (lead > 0)
         munmap(room, lead);
     munmap(room + lead + length, HUGE_PAGE - lead);
-    return data;
+    mapping->address = (uintptr_t)room + lead;
+    return REFIT_OK;
 }
 
-static refit_status create(uint64_t bytes, rf_mapping *out, refit_error *error)
+static void unreserve(const rf_mapping *mapping)
 {
-    int fd = memfd_create("librefit", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    void *data = MAP_FAILED;
-    if (fd >= 0 && ftruncate(fd, (off_t)bytes) == 0 &&
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
-        data = map_aligned(fd, bytes, PROT_READ | PROT_WRITE);
-    if (data == MAP_FAILED) {
-        refit_status status = rf_fail_errno(error, "making a region of %" PRIu64 " bytes", bytes);
-        if (fd >= 0)
-            close(fd);
-        return status;
-    }
-    *out = (rf_mapping){rf_random_id(), (uintptr_t)data, bytes, fd};
+    munmap((void *)mapping->address, mapping->bytes);
+}
+
+refit_status rf_host_map_file(const rf_mapping *mapping, int file, bool writable,
+                              refit_error *error)
+{
+    if (mmap((void *)mapping->address, mapping->bytes, PROT_READ | (writable ? PROT_WRITE : 0),
+             MAP_SHARED | MAP_FIXED, file, 0) == MAP_FAILED)
+        return rf_fail_errno(error, "mapping a region of %" PRIu64 " bytes", mapping->bytes);
     return REFIT_OK;
+}
+
+static refit_status make(const rf_mapping *mapping, size_t chunk, refit_error *error)
+{
+    int file = memfd_create("librefit", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    bool made = file >= 0 && ftruncate(file, (off_t)mapping->bytes) == 0 &&
+                fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
+    refit_status status =
+        made ? rf_host_map_file(mapping, file, true, error)
+             : rf_fail_errno(error, "making a region of %" PRIu64 " bytes", mapping->bytes);
+    if (status != REFIT_OK && file >= 0)
+        close(file);
+    mapping->chunks[chunk].handle = (uint64_t)file;
+    return status;
 }
 
 /* Asks for a huge page at each boundary in the range. Shared memory rarely gets them otherwise,
@@ -67,11 +73,11 @@ static void prefer_huge_pages(const rf_mapping *mapping, uint64_t offset, uint64
     }
 }
 
-static refit_status back(const rf_mapping *mapping, uint64_t offset, uint64_t bytes,
-                         refit_error *error)
+static refit_status populate(const rf_mapping *mapping, uint64_t offset, uint64_t bytes,
+                             refit_error *error)
 {
     prefer_huge_pages(mapping, offset, bytes);
-    while (fallocate(mapping->handle, 0, (off_t)offset, (off_t)bytes) != 0) {
+    while (fallocate(rf_host_file(mapping), 0, (off_t)offset, (off_t)bytes) != 0) {
         if (errno != EINTR) {
             rf_set_errno_message(error, "allocating %" PRIu64 " bytes of shared memory", bytes);
             return REFIT_NO_MEMORY;
@@ -80,43 +86,70 @@ static refit_status back(const rf_mapping *mapping, uint64_t offset, uint64_t by
     return REFIT_OK;
 }
 
-static void discard(const rf_mapping *mapping, uint64_t offset, uint64_t bytes)
+void rf_host_punch(const rf_mapping *mapping, uint64_t offset, uint64_t bytes)
 {
-    fallocate(mapping->handle, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+    fallocate(rf_host_file(mapping), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
               (off_t)bytes);
 }
 
-static refit_status import(int handle, rf_region_name name, rf_mapping *out, refit_error *error)
+static refit_status import(const rf_mapping *mapping, size_t chunk, int descriptor, bool writable,
+                           refit_error *error)
 {
     /* Reading past the end of a file that has shrunk would raise SIGBUS. */
-    int seals = fcntl(handle, F_GET_SEALS);
+    int seals = fcntl(descriptor, F_GET_SEALS);
     struct stat file;
-    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(handle, &file) != 0 ||
-        (uint64_t)file.st_size < name.bytes)
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(descriptor, &file) != 0 ||
+        (uint64_t)file.st_size < mapping->bytes)
         return rf_fail(error, REFIT_PEER,
-                       "a sender's region is not a sealed file of %" PRIu64 " bytes", name.bytes);
-
-    void *data = map_aligned(handle, name.bytes, PROT_READ);
-    if (data == MAP_FAILED)
-        return rf_fail_errno(error, "mapping a region of %" PRIu64 " bytes", name.bytes);
-    madvise(data, name.bytes, MADV_DONTFORK); /* a child would keep the trainer's memory alive */
-    *out = (rf_mapping){name.id, (uintptr_t)data, name.bytes, -1};
+                       "a sender's region is not a sealed file of %" PRIu64 " bytes",
+                       mapping->bytes);
+    RF_TRY(rf_host_map_file(mapping, descriptor, writable, error));
+    /* A child would keep the trainer's memory alive. */
+    madvise((void *)mapping->address, mapping->bytes, MADV_DONTFORK);
+    mapping->chunks[chunk].handle = (uint64_t)-1;
     return REFIT_OK;
 }
 
-static void release(rf_mapping *mapping)
+static int export(const rf_mapping *mapping, size_t chunk)
 {
-    if (mapping->id == 0)
-        return;
-    munmap((void *)mapping->address, mapping->bytes);
-    if (mapping->handle >= 0)
-        close(mapping->handle);
-    *mapping = (rf_mapping){0};
+    (void)chunk;
+    return fcntl(rf_host_file(mapping), F_DUPFD_CLOEXEC, 0);
 }
 
-static refit_status create_executor(rf_executor **out, refit_error *error)
+static void drop(const rf_mapping *mapping, size_t chunk)
 {
-    return rf_host_executor_create(rf_best_kernel(), out, error);
+    (void)chunk;
+    if (rf_host_file(mapping) >= 0)
+        close(rf_host_file(mapping));
 }
 
-const rf_memory rf_host_memory = {create, back, discard, import, release, create_executor};
+const rf_memory rf_host_memory = {.processor = RF_CPU,
+                                  .chunk_bytes = REFIT_MAX_TENSOR_BYTES,
+                                  .reserve = reserve,
+                                  .unreserve = unreserve,
+                                  .make = make,
+                                  .import = import,
+                                  .export = export,
+                                  .drop = drop,
+                                  .populate = populate};
+
+/* Asking about every piece would cost more than a small update does. */
+refit_status rf_host_check_awake(const rf_layout *layout, refit_error *error)
+{
+    const rf_piece *sample[SAMPLED_PIECES];
+    struct iovec firsts[SAMPLED_PIECES];
+    size_t count = 0, step = layout->pieces.count / SAMPLED_PIECES + 1;
+    for (size_t index = 0; index < layout->pieces.count; index += step) {
+        const rf_piece *piece = sample[count] = &layout->pieces.items[index];
+        if (piece->processor == RF_CPU && rf_piece_has_memory(piece))
+            firsts[count++] = (struct iovec){(void *)piece->address, 1};
+    }
+    char bytes[SAMPLED_PIECES];
+    ssize_t read = process_vm_readv(getpid(), &(struct iovec){bytes, count}, 1, firsts, count, 0);
+    size_t readable = (size_t)RF_MAX(read, 0);
+    if (readable >= count || (read < 0 && errno != EFAULT)) /* a sandbox may forbid the call */
+        return REFIT_OK;
+    return rf_fail(error, REFIT_INVALID,
+                   "the memory of '%s' cannot be read: its owner is asleep, or has freed it",
+                   sample[readable]->name);
+}

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define LONGEST_TICK 0.1
@@ -27,14 +28,27 @@ static refit_status take_options(rf_node *node, const refit_options *options, re
     return rf_endpoint_parse(options->endpoint, &node->endpoint, error);
 }
 
-refit_status rf_node_open(rf_node *node, const refit_options *options, bool receives,
-                          refit_error *error)
+refit_status rf_take_config(void *config, size_t size, size_t least, const void *given,
+                            refit_error *error)
+{
+    size_t given_size = given ? *(const size_t *)given : 0;
+    if (given_size < least || given_size > size)
+        return rf_fail(error, REFIT_INVALID,
+                       "config.size is %zu; it must be the size of the config, which is %zu",
+                       given_size, size);
+    memcpy(config, given, given_size);
+    return REFIT_OK;
+}
+
+refit_status rf_node_open(rf_node *node, const refit_options *options,
+                          refit_stream_hook *stream_hook, rf_use use, refit_error *error)
 {
     node->process = getpid();
-    node->memory = &rf_host_memory;
+    node->stream_hook = stream_hook;
     RF_TRY(take_options(node, options, error));
-    RF_TRY(rf_holdings_init(&node->holdings, options, receives, error));
-    RF_TRY(node->memory->create_executor(&node->executor, error));
+    RF_TRY(rf_holdings_init(&node->holdings, options, use, error));
+    RF_TRY(rf_hardware_open(&node->hardware, error));
+    RF_TRY(rf_hardware_provide(&node->hardware, &node->holdings.layout, error));
     node->zmq = zmq_ctx_new();
     if (!node->zmq)
         return rf_fail_errno(error, "starting ZeroMQ");
@@ -47,8 +61,7 @@ void rf_node_close(rf_node *node)
 {
     while (node->zmq && zmq_ctx_term(node->zmq) != 0 && errno == EINTR)
         continue;
-    if (node->executor)
-        node->executor->destroy(node->executor);
+    rf_hardware_close(&node->hardware);
     rf_holdings_free(&node->holdings);
     free(node->poller.fds.items);
 }
@@ -65,6 +78,37 @@ refit_status rf_node_check_process(const rf_node *node, refit_error *error)
                        "this was opened in process %d; a forked child must open its own",
                        (int)node->process);
     return REFIT_OK;
+}
+
+refit_status rf_node_refresh(rf_node *node, refit_error *error)
+{
+    RF_TRY(rf_holdings_refresh(&node->holdings, &node->hooks, error));
+    RF_TRY(rf_hardware_provide(&node->hardware, &node->holdings.layout, error));
+    rf_node_progress(node);
+    return REFIT_OK;
+}
+
+refit_status rf_node_await_caller(rf_node *node, rf_pause *pause, void *context, refit_error *error)
+{
+    const rf_hardware *hardware = &node->hardware;
+    if (!hardware->gpu)
+        return REFIT_OK;
+    void *stream =
+        node->stream_hook ? node->stream_hook(node->hooks.context, hardware->gpu_name) : NULL;
+    if (stream == REFIT_NO_STREAM)
+        return rf_fail(error, REFIT_INVALID, "the stream hook failed");
+    RF_TRY(rf_fence_set(hardware->gpu, hardware->fence, stream, error));
+    for (double since = rf_now();;) {
+        bool passed;
+        RF_TRY(rf_fence_poll(hardware->gpu, hardware->fence, &passed, error));
+        if (passed)
+            return REFIT_OK;
+        if (rf_node_expired(node))
+            return rf_fail(error, REFIT_TIMEOUT,
+                           "the work on the caller's stream on GPU %d has not finished in %.3g s",
+                           hardware->gpu_name - REFIT_CUDA, node->timeout);
+        RF_TRY(pause(context, rf_hardware_patience(since), error));
+    }
 }
 
 void rf_node_start_update(rf_node *node)

@@ -1,11 +1,11 @@
-/* What a sender rank and a receiver rank have in common: their options, pieces and executor, the
+/* What a sender rank and a receiver rank have in common: their options, pieces and hardware, the
  * deadline of the update in hand, and the report on the last one. */
 #ifndef RF_NODE_H
 #define RF_NODE_H
 
 #include "layout/holdings.h"
 #include "link/link.h"
-#include "memory/memory.h"
+#include "node/hardware.h"
 
 #define RF_STALL_BYTES 600
 
@@ -14,11 +14,11 @@ typedef struct rf_node {
     int rank, world_size;
     double timeout;
     refit_hooks hooks;
+    refit_stream_hook *stream_hook;
     pid_t process;
 
     rf_holdings holdings;
-    const rf_memory *memory;
-    rf_executor *executor;
+    rf_hardware hardware;
     void *zmq;
     rf_poller poller;
 
@@ -31,15 +31,31 @@ typedef struct rf_node {
     refit_report report;
 } rf_node;
 
+/* Copies a caller's config, which starts with its size, over one of `size` bytes that is zeroed.
+ * It may end anywhere from `least` on, since fields are added at the end. */
+refit_status rf_take_config(void *config, size_t size, size_t least, const void *given,
+                            refit_error *error);
+
 /* Close it even after a failure. */
-refit_status rf_node_open(rf_node *node, const refit_options *options, bool receives,
-                          refit_error *error);
+refit_status rf_node_open(rf_node *node, const refit_options *options,
+                          refit_stream_hook *stream_hook, rf_use use, refit_error *error);
 /* Every link and hub must be closed first. */
 void rf_node_close(rf_node *node);
 
 /* True in a forked child, which has none of the threads or sockets. */
 bool rf_node_is_inherited(const rf_node *node);
 refit_status rf_node_check_process(const rf_node *node, refit_error *error);
+
+/* Looks at the caller's pieces afresh, and opens their GPU if that is new. */
+refit_status rf_node_refresh(rf_node *node, refit_error *error);
+
+/* Waits up to `seconds`, and fails if the update cannot go on. */
+typedef refit_status rf_pause(void *context, double seconds, refit_error *error);
+
+/* Returns when the work that is on the caller's stream now has finished. The wait is on the host,
+ * so that nothing of ours is left queued behind a stream that never ends. */
+refit_status rf_node_await_caller(rf_node *node, rf_pause *pause, void *context,
+                                  refit_error *error);
 
 void rf_node_start_update(rf_node *node);
 void rf_node_progress(rf_node *node);

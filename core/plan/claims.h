@@ -3,6 +3,7 @@
 #define RF_CLAIMS_H
 
 #include "layout/layout.h"
+#include "plan/lanes.h"
 #include "plan/problems.h"
 
 typedef enum rf_claim_kind {
@@ -19,6 +20,7 @@ typedef struct rf_claim {
     refit_dtype dtype; /* the type that the receiver wants */
     uint32_t source;   /* among the sender's pieces */
     uint32_t target;   /* among the receiver's pieces; it is not sent */
+    rf_lane lane;      /* of a bucket claim */
 } rf_claim;
 
 typedef RF_ARRAY(rf_claim) rf_claims;

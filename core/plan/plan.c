@@ -48,17 +48,24 @@ static refit_status excuse_tensor(planner *p, const rf_tensor *tensor)
     return REFIT_OK;
 }
 
-static bool is_cheaper(const planner *p, const rf_replica *a, const rf_replica *b)
+static rf_way way_from(const planner *p, const rf_replica *replica, const rf_piece *target)
 {
-    bool a_direct = a->piece->region != RF_NO_REGION, b_direct = b->piece->region != RF_NO_REGION;
-    return a_direct != b_direct ? a_direct : p->load[a->sender] < p->load[b->sender];
+    return rf_choose_way(replica->piece, target, p->input->reach[replica->sender]);
 }
 
-static const rf_replica *choose_replica(const planner *p, const rf_shard *shard)
+static bool is_cheaper(const planner *p, const rf_replica *a, const rf_replica *b,
+                       const rf_piece *target)
+{
+    int a_cost = way_from(p, a, target).cost, b_cost = way_from(p, b, target).cost;
+    return a_cost != b_cost ? a_cost < b_cost : p->load[a->sender] < p->load[b->sender];
+}
+
+static const rf_replica *choose_replica(const planner *p, const rf_shard *shard,
+                                        const rf_piece *target)
 {
     const rf_replica *best = &shard->replicas[p->input->seat % shard->replica_count];
     for (size_t i = 0; i < shard->replica_count; i++)
-        if (is_cheaper(p, &shard->replicas[i], best))
+        if (is_cheaper(p, &shard->replicas[i], best, target))
             best = &shard->replicas[i];
     return best;
 }
@@ -66,11 +73,15 @@ static const rf_replica *choose_replica(const planner *p, const rf_shard *shard)
 /* Claims `claim.box` from one replica of the shard, and notes it on the others. */
 static refit_status claim_from_shard(planner *p, const rf_shard *shard, rf_claim claim)
 {
-    const rf_replica *chosen = choose_replica(p, shard);
+    const rf_piece *target = &p->input->target->pieces.items[claim.target];
+    const rf_replica *chosen = choose_replica(p, shard, target);
+    rf_way way = way_from(p, chosen, target);
     rf_claim noted = claim;
     noted.kind = RF_CLAIM_NOTED;
-    if (claim.kind == RF_CLAIM_DIRECT && chosen->piece->region == RF_NO_REGION)
+    if (claim.kind == RF_CLAIM_DIRECT && !way.direct) {
         claim.kind = RF_CLAIM_BUCKET;
+        claim.lane = way.lane;
+    }
     if (claim.kind != RF_CLAIM_NOTED)
         p->load[chosen->sender] += (uint64_t)rf_box_volume(&claim.box);
     for (const rf_replica *r = shard->replicas; r < shard->replicas + shard->replica_count; r++)
@@ -183,8 +194,11 @@ static void list_unfilled(const planner *p)
 
 static refit_status plan_pieces(planner *p, bool *tensor_excused)
 {
-    for (uint32_t target = 0; target < p->input->target->pieces.count; target++)
-        RF_TRY(plan_piece(p, target, tensor_excused));
+    const rf_layout *layout = p->input->target;
+    for (int delivered = 0; delivered <= 1; delivered++)
+        for (uint32_t target = 0; target < layout->pieces.count; target++)
+            if (layout->pieces.items[target].delivered == delivered)
+                RF_TRY(plan_piece(p, target, tensor_excused));
     list_unfilled(p);
     RF_EACH (tensor, &p->catalog.tensors)
         if (tensor_excused[tensor - p->catalog.tensors.items] ||

@@ -8,8 +8,9 @@ typedef struct rf_plan_input {
     const rf_layout *target;
     const rf_layout *senders;
     size_t sender_count;
-    const rf_skip *skip; /* the patterns of both sides */
-    size_t seat;         /* differs between receivers, so that they favour different replicas */
+    const rf_skip *skip;   /* the patterns of both sides */
+    size_t seat;           /* differs between receivers, so that they favour different replicas */
+    const rf_reach *reach; /* for each sender */
 } rf_plan_input;
 
 /* Two target pieces in one memory whose sources are not tied. The first is written; the sums of
@@ -26,8 +27,8 @@ typedef struct rf_move {
 typedef struct rf_plan {
     rf_claims *claims; /* one list for each sender */
     size_t sender_count;
-    /* In the order of the targets, not the senders. An engine's ranks then read the same stretch
-     * of a source at about the same time, and share what the hardware prefetches. */
+    /* In the order of the targets, with the delivered ones last. An engine's ranks then read the
+     * same stretch of a source at about the same time, and share what the hardware prefetches. */
     RF_ARRAY(rf_move) moves;
     RF_ARRAY(rf_comparison) comparisons;
     rf_arena arena;

@@ -1,6 +1,7 @@
 #include "wire/protocol.h"
 
 #include "base/error.h"
+#include "copy/table.h"
 #include "layout/dtype.h"
 
 #include <string.h>
@@ -68,6 +69,64 @@ refit_status rf_get_skip(rf_reader *reader, rf_skip *skip, refit_error *error)
     return REFIT_OK;
 }
 
+void rf_put_card(rf_writer *writer, const rf_card *card)
+{
+    rf_put_u64(writer, card->uuid[0]);
+    rf_put_u64(writer, card->uuid[1]);
+    rf_put_u64(writer, card->beacon);
+    rf_put_u64(writer, card->nccl_version);
+    rf_put_u64(writer, card->nccl_seat);
+}
+
+rf_card rf_get_card(rf_reader *reader)
+{
+    rf_card card;
+    card.uuid[0] = rf_get_u64(reader);
+    card.uuid[1] = rf_get_u64(reader);
+    card.beacon = rf_get_u64(reader);
+    card.nccl_version = rf_get_u64(reader);
+    card.nccl_seat = rf_get_u64(reader);
+    return card;
+}
+
+void rf_put_legs(rf_writer *writer, const rf_legs *legs)
+{
+    rf_put_u64(writer, legs->count);
+    RF_EACH (leg, legs) {
+        rf_put_u64(writer, leg->plan_id);
+        rf_put_int(writer, leg->source);
+        rf_put_int(writer, leg->relay);
+        rf_put_u64(writer, leg->begin);
+        rf_put_u64(writer, leg->end);
+        rf_put_u64(writer, leg->slot);
+    }
+}
+
+static uint64_t get_position(rf_reader *reader, uint64_t least)
+{
+    uint64_t position = (uint64_t)rf_get_int(reader, (int64_t)least, RF_TABLE_MAX_BYTES);
+    reader->failed |= position % RF_TABLE_ALIGN != 0;
+    return position;
+}
+
+bool rf_get_legs(rf_reader *reader, int world_size, rf_legs *legs)
+{
+    for (size_t left = rf_get_count(reader, SIZE_MAX); left > 0; left--) {
+        rf_leg leg = {.plan_id = rf_get_u64(reader)};
+        leg.source = (int)rf_get_int(reader, 0, world_size - 1);
+        leg.relay = (int)rf_get_int(reader, 0, world_size - 1);
+        leg.begin = get_position(reader, 0);
+        leg.end = get_position(reader, leg.begin + 1);
+        leg.slot = get_position(reader, 1);
+        reader->failed |= leg.source == leg.relay;
+        if (reader->failed)
+            break;
+        if (!RF_APPEND(legs, leg))
+            return false;
+    }
+    return true;
+}
+
 static void put_numbers(rf_writer *writer, int ndim, const int64_t *numbers)
 {
     for (int dim = 0; dim < ndim; dim++)
@@ -85,6 +144,7 @@ static void put_piece(rf_writer *writer, const rf_piece *piece)
     int ndim = piece->box.ndim;
     rf_put_text(writer, piece->name);
     rf_put_int(writer, piece->dtype);
+    rf_put_int(writer, piece->processor);
     rf_put_int(writer, ndim);
     put_numbers(writer, ndim, piece->shape);
     put_numbers(writer, ndim, piece->box.offset);
@@ -113,6 +173,7 @@ static refit_status get_piece(rf_reader *reader, rf_layout *layout, refit_error 
     refit_piece given = {.name = name};
     rf_get_text(reader, name, sizeof name);
     given.dtype = (refit_dtype)rf_get_int(reader, 0, UINT16_MAX);
+    given.memory = rf_get_int(reader, RF_CPU, RF_GPU) == RF_GPU ? REFIT_CUDA : REFIT_HOST;
     given.ndim = (int32_t)rf_get_int(reader, 0, REFIT_MAX_DIMS);
     get_numbers(reader, given.ndim, given.shape);
     get_numbers(reader, given.ndim, given.offset);
@@ -156,6 +217,7 @@ void rf_put_claims(rf_writer *writer, const rf_claims *claims)
     RF_EACH (claim, claims) {
         rf_put_int(writer, claim->source);
         rf_put_int(writer, claim->kind);
+        rf_put_int(writer, claim->lane);
         rf_put_int(writer, claim->dtype);
         put_numbers(writer, claim->box.ndim, claim->box.offset);
         put_numbers(writer, claim->box.ndim, claim->box.extent);
@@ -167,6 +229,7 @@ static refit_status get_claim(rf_reader *reader, const rf_layout *layout, rf_cla
 {
     claim->source = (uint32_t)rf_get_int(reader, 0, (int64_t)layout->pieces.count - 1);
     claim->kind = (rf_claim_kind)rf_get_int(reader, 0, RF_CLAIM_KINDS - 1);
+    claim->lane = (rf_lane)rf_get_int(reader, 0, RF_LANE_GATHER);
     claim->dtype = (refit_dtype)rf_get_int(reader, 0, UINT16_MAX);
     if (reader->failed)
         return rf_fail_malformed(error, "claim");
@@ -177,7 +240,8 @@ static refit_status get_claim(rf_reader *reader, const rf_layout *layout, rf_cla
     get_numbers(reader, claim->box.ndim, claim->box.offset);
     get_numbers(reader, claim->box.ndim, claim->box.extent);
     if (reader->failed || !rf_box_contains(&piece->box, &claim->box) ||
-        rf_box_volume(&claim->box) == 0 || !rf_dtype_casts(piece->dtype, claim->dtype))
+        rf_box_volume(&claim->box) == 0 || !rf_dtype_casts(piece->dtype, claim->dtype) ||
+        (claim->kind == RF_CLAIM_BUCKET && rf_lanes[claim->lane].packer != piece->processor))
         return rf_fail_malformed(error, "claim");
     return REFIT_OK;
 }

@@ -6,7 +6,7 @@
 #include "plan/claims.h"
 #include "wire/wire.h"
 
-#define RF_PROTOCOL_VERSION 1
+#define RF_PROTOCOL_VERSION 2
 #define RF_MAX_MESSAGE_BYTES (INT64_C(1) << 30)
 
 typedef enum rf_message_type {
@@ -37,6 +37,10 @@ typedef enum rf_message_type {
     RF_MSG_DIGESTS,
     RF_MSG_FETCH,
     RF_MSG_RING,
+    /* Between sender rank 0 and the other sender ranks, for the gather route. */
+    RF_MSG_CONNECT,
+    RF_MSG_GATHER,
+    RF_MSG_GATHERED,
     RF_MSG_END
 } rf_message_type;
 
@@ -55,6 +59,32 @@ rf_region_name rf_get_region(rf_reader *reader);
 
 void rf_put_skip(rf_writer *writer, const rf_skip *skip);
 refit_status rf_get_skip(rf_reader *reader, rf_skip *skip, refit_error *error);
+
+/* What a sender rank says about its GPU. All zeros is none. */
+typedef struct rf_card {
+    uint64_t uuid[2];
+    uint64_t beacon;       /* the id of a one-byte region there, which a receiver can try to map */
+    uint64_t nccl_version; /* 0 if it cannot use NCCL */
+    uint64_t nccl_seat;    /* NCCL refuses two ranks that have the same one */
+} rf_card;
+
+void rf_put_card(rf_writer *writer, const rf_card *card);
+rf_card rf_get_card(rf_reader *reader);
+
+/* A stretch of a receiver's gathered stream, which one sender rank packs and sends to the relay:
+ * the sender rank on the receiver's GPU. */
+typedef struct rf_leg {
+    uint64_t plan_id;
+    int source, relay;
+    uint64_t begin, end;
+    uint64_t slot; /* the size of the stream's buckets */
+} rf_leg;
+
+typedef RF_ARRAY(rf_leg) rf_legs;
+
+void rf_put_legs(rf_writer *writer, const rf_legs *legs);
+/* Appends to `legs`. False when out of memory. */
+bool rf_get_legs(rf_reader *reader, int world_size, rf_legs *legs);
 
 /* A layout as peers see it: without addresses, and with strides only inside regions. */
 void rf_put_layout(rf_writer *writer, const rf_layout *layout);

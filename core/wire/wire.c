@@ -32,6 +32,12 @@ void rf_put_all(rf_writer *writer, const rf_writer *fields)
                                                               fields->buffer.size) != 0;
 }
 
+void rf_put_rest(rf_writer *writer, const rf_reader *reader)
+{
+    writer->failed |= msgpack_sbuffer_write(&writer->buffer, reader->data + reader->at,
+                                            reader->size - reader->at) != 0;
+}
+
 void rf_writer_free(rf_writer *writer)
 {
     msgpack_sbuffer_destroy(&writer->buffer);

@@ -27,6 +27,15 @@ typedef struct rf_reader {
     bool failed;
 } rf_reader;
 
+/* Reads what a writer holds. */
+static inline rf_reader rf_reader_of(const rf_writer *writer)
+{
+    return (rf_reader){writer->buffer.data, writer->buffer.size, 0, writer->failed};
+}
+
+/* Appends what the reader has not read yet. */
+void rf_put_rest(rf_writer *writer, const rf_reader *reader);
+
 /* A value that is missing or out of range fails the reader, and reads as `least`, 0 or "". */
 int64_t rf_get_int(rf_reader *reader, int64_t least, int64_t most);
 uint64_t rf_get_u64(rf_reader *reader);

@@ -20,6 +20,9 @@ extern "C" {
 #define REFIT_PLUGIN_VERSION 1
 #define REFIT_WAIT_FOREVER (-1.0)
 
+/* As a piece's `data`, asks for delivery: the piece has no home, and the `load` hook fetches it. */
+#define REFIT_DELIVERED ((void *)1)
+
 typedef struct refit_receiver refit_receiver;
 
 typedef enum refit_state {
@@ -32,6 +35,16 @@ typedef struct refit_receiver_config {
     size_t size; /* sizeof(refit_receiver_config) */
     refit_options options;
     const char *engine; /* names the group of ranks that commit together; NULL means "default" */
+
+    /* Optional hooks, on the terms of `options.hooks` and with its context. */
+    refit_stream_hook *stream; /* NULL means the default stream */
+    /* Told the trainer's whole tensors, in its order and without data, whenever they may have
+     * changed. It runs before `describe`, and `tensors` is valid until it returns. */
+    refit_status (*announce)(void *context, refit_pieces tensors, refit_error *error);
+    /* Called once in each update, after the writes in place and before the commit. `delivered`
+     * lists the pieces to come, as ascending indexes into the description; it must call `fetch`
+     * once for each. A failure leaves the receiver torn. */
+    refit_status (*load)(void *context, const size_t *delivered, size_t count, refit_error *error);
 } refit_receiver_config;
 
 typedef struct refit_plugin {
@@ -59,6 +72,10 @@ typedef struct refit_plugin {
 
     /* Accepts NULL. */
     void (*close)(refit_receiver *receiver);
+
+    /* Inside the `load` hook, writes the next delivered piece to `data`, which is in the piece's
+     * kind of memory and has its strides. The library keeps nothing of `data` when it returns. */
+    refit_status (*fetch)(refit_receiver *receiver, void *data, refit_error *error);
 } refit_plugin;
 
 /* Returns the table for the header's REFIT_PLUGIN_VERSION, or NULL if the plugin lacks it. */

@@ -13,20 +13,28 @@ extern "C" {
 
 typedef struct refit_region refit_region;
 
-/* Makes a zero-filled region, which takes memory only as it is written. It holds one file
- * descriptor, so put many tensors in one region. */
+/* Makes a zero-filled region. On the host it takes memory only as it is written. It holds up to
+ * three file descriptors, so put many tensors in one region. */
 REFIT_API refit_status refit_region_create(refit_memory memory, size_t bytes, refit_region **out,
                                            refit_error *error);
+
+/* The same, but on a GPU too it takes memory only as it is filled, 128 MiB at a time. There a range
+ * must not be touched before `refit_region_store` has filled it. */
+REFIT_API refit_status refit_region_reserve(refit_memory memory, size_t bytes, refit_region **out,
+                                            refit_error *error);
 
 /* The region's first byte: page-aligned, and fixed for the region's life. */
 REFIT_API void *refit_region_data(const refit_region *region);
 
-/* Copies `data` to `offset`. Unlike a plain write, it reports a lack of memory as an error. */
+/* Copies `data` to `offset`. Unlike a plain write, it reports a lack of memory as an error.
+ * For a GPU region `data` may be on the host or on that GPU, and all of the GPU's queued work
+ * finishes first. */
 REFIT_API refit_status refit_region_store(refit_region *region, size_t offset, const void *data,
                                           size_t bytes, refit_error *error);
 
-/* Gives back the memory of a range that is no longer needed; its contents become undefined. If the
- * process has forked since the region was made, the memory stays until the region is freed. */
+/* Gives back the memory of a range that is no longer needed; it must be stored again before it is
+ * used. Only whole pages go back, or on a GPU whole steps of 128 MiB. If the process has forked
+ * since a host region was made, the memory stays until the region is freed. */
 REFIT_API void refit_region_discard(refit_region *region, size_t offset, size_t bytes);
 
 /* Frees the region. No push may be reading it. Accepts NULL. */

@@ -19,8 +19,9 @@ typedef struct refit_sender refit_sender;
 typedef struct refit_sender_config {
     size_t size; /* sizeof(refit_sender_config) */
     refit_options options;
-    int32_t receivers;     /* receiver ranks that the first push waits for; 0 means 1 */
-    uint64_t bucket_bytes; /* a rank stages at most two buckets; 0 picks a size, up to 32 MiB */
+    int32_t receivers;         /* receiver ranks that the first push waits for; 0 means 1 */
+    uint64_t bucket_bytes;     /* a rank stages at most two buckets; 0 picks a size */
+    refit_stream_hook *stream; /* given `options.hooks.context`; NULL means the default stream */
 } refit_sender_config;
 
 /* Binds this rank's sockets, and does not wait for any peer. */

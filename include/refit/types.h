@@ -27,7 +27,7 @@ typedef enum refit_status {
     REFIT_TIMEOUT,     /* nothing moved for `timeout` seconds */
     REFIT_INTERRUPTED, /* the `interrupted` hook asked to stop */
     REFIT_NO_MEMORY,
-    REFIT_SYSTEM /* the operating system refused something */
+    REFIT_SYSTEM /* the operating system, CUDA or NCCL refused something */
 } refit_status;
 
 /* The cause of a failure, written only when a call fails. Every call accepts NULL for it. */
@@ -63,10 +63,20 @@ static inline size_t refit_dtype_size(refit_dtype dtype)
     return ((size_t)dtype & 0xffU) / 8;
 }
 
-/* The kind of memory that a piece lives in. */
+/* Where a piece lives: on the host, or on the GPU REFIT_CUDA + ordinal, as this process numbers its
+ * devices. One rank may hold pieces on the host and on one GPU. GPU memory may come from any
+ * allocator in the device's primary context, which is the CUDA runtime's and PyTorch's. */
 typedef enum refit_memory {
-    REFIT_HOST = 0
+    REFIT_HOST = 0,
+    REFIT_CUDA = 1,
+    REFIT_LAST_CUDA = 1024
 } refit_memory;
+
+/* Gives the CUstream on which the caller works on that GPU. It is asked whenever weights are about
+ * to be read or written, and the work queued on it so far finishes first. REFIT_NO_STREAM
+ * ends the call. */
+typedef void *refit_stream_hook(void *context, refit_memory gpu);
+#define REFIT_NO_STREAM ((void *)-1)
 
 /* A box of a named checkpoint tensor, held in a strided local view. One name may have many
  * pieces. Pieces that differ only in their names are tied. */
@@ -135,6 +145,7 @@ typedef struct refit_options {
 typedef enum refit_route {
     REFIT_ROUTE_DIRECT, /* the receiver copied straight from a region */
     REFIT_ROUTE_BUCKET, /* the sender packed it into a ring */
+    REFIT_ROUTE_GATHER, /* it went over NCCL to the ring of the sender on the receiver's GPU */
     REFIT_ROUTE_COUNT
 } refit_route;
 

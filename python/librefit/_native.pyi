@@ -1,16 +1,25 @@
-from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 from torch import Tensor
 
 # name, local view, shape of the whole tensor, offset of the view in it
-Described: TypeAlias = tuple[str, Tensor, tuple[int, ...], tuple[int, ...]]
+InPlace: TypeAlias = tuple[str, Tensor, tuple[int, ...], tuple[int, ...]]
+# name, refit_dtype, shape, refit_memory
+Delivered: TypeAlias = tuple[str, int, tuple[int, ...], int]
+Described: TypeAlias = InPlace | Delivered
 # The tensors, which are held until the update ends, and their pieces or None for no change.
 Sight: TypeAlias = tuple[list[Tensor], list[Described] | None]
-# Called as an update starts.
-Look: TypeAlias = Callable[[], Sight]
 # bytes by route, version, bytes, seconds, staging bytes, receivers, why
 Figures: TypeAlias = tuple[dict[str, int], int, int, float, int, int, str]
+
+class Hooks(Protocol):
+    """The C API's hooks. A receiver that loads also has `announce` and `load`."""
+
+    def look(self) -> Sight: ...
+    def stream(self, gpu: int, /) -> int: ...
+
+def dtype(tensor: Tensor, /) -> int:
+    """Return the tensor's `refit_dtype`."""
 
 def fingerprint(tensors: list[Tensor], hints: bytes, /) -> bytes:
     """Return bytes that change with any tensor's address, device, type, shape or strides.
@@ -19,11 +28,11 @@ def fingerprint(tensors: list[Tensor], hints: bytes, /) -> bytes:
     """
 
 class Peer:
-    """A receiver if `role` is an engine's name; a sender if it is (receivers, bucket_bytes)."""
+    """`role` is a receiver's (engine, whether it loads) or a sender's (receivers, bucket_bytes)."""
 
     def __init__(
         self,
-        role: str | tuple[int, int],
+        role: tuple[str, bool] | tuple[int, int],
         pieces: list[Described],
         endpoint: bytes,
         rank: int,
@@ -32,15 +41,16 @@ class Peer:
         skip: list[str],
         /,
     ) -> None: ...
-    def push(self, look: Look, version: int, /) -> Figures: ...
-    def pull(self, look: Look, wait: float, /) -> Figures | None: ...
+    def push(self, hooks: Hooks, version: int, /) -> Figures: ...
+    def pull(self, hooks: Hooks, wait: float, /) -> Figures | None: ...
+    def fetch(self, address: int, /) -> None: ...
     def state(self) -> tuple[Literal["empty", "ready", "torn"], int | None]: ...
     def invalidate(self) -> None: ...
     def fileno(self) -> int: ...
     def close(self) -> None: ...
 
 class Region:
-    def __init__(self, size: int, /) -> None: ...
+    def __init__(self, memory: int, size: int, /) -> None: ...
     def address(self) -> int: ...
     def store(self, offset: int, address: int, size: int, /) -> None: ...
     def discard(self, offset: int, size: int, /) -> None: ...

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
+import torch
 import torch.distributed as dist
 
-from librefit import _native
+from librefit import _delivery, _native
+from librefit._delivery import Delivery, Loader
 from librefit._errors import UsageError
 from librefit._pieces import Source, is_function
 from librefit._survey import Survey
@@ -53,22 +55,48 @@ def _positive(name: str, value: _Argument | None) -> _Argument | Literal[0]:
     return 0 if value is None else value
 
 
-class _Peer:
+class _Hooks:
+    """What the C side asks for during an update."""
+
     def __init__(
-        self,
-        role: str | tuple[int, int],
-        source: Source,
-        endpoint: str,
-        place: tuple[int, int],
-        timeout: float | None,
-        skip: str | Iterable[str] | None,
+        self, source: Source | None, skip: str | Iterable[str] | None, loader: Loader | None = None
     ) -> None:
         if isinstance(source, Iterator):
             raise UsageError("an iterator can be read only once; give a dict, a list or a function")
-        patterns = [skip] if isinstance(skip, str) else list(skip or ())
-        self._survey = Survey(source, patterns)
+        self.patterns = [skip] if isinstance(skip, str) else list(skip or ())
+        self.offered: dict[str, Delivery] = {}
+        self._all_offered: list[Delivery] = []
+        self._loader = loader
+        everything = source is None and loader is not None
+        self.survey = Survey(self._all_offered if everything else source, self.patterns)
+        self.look = self.survey.look
         # A function may be costly or collective, so it is called only for updates.
-        pieces = None if is_function(source) else self._survey.look()[1]
+        self.first_pieces = None if is_function(source) else self.look()[1]
+
+    def stream(self, gpu: int) -> int:
+        return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    def announce(self, tensors: list[tuple[str, list[int], int]]) -> None:
+        offered = _delivery.read_offer(tensors)
+        if list(offered.values()) != self._all_offered:
+            self.offered, self._all_offered[:] = offered, offered.values()
+
+    def load(self, indexes: list[int], peer: _native.Peer) -> None:
+        assert self._loader is not None
+        self._loader(_delivery.deliver([self.survey.deliveries[i] for i in indexes], peer.fetch))
+
+
+class _Peer:
+    def __init__(
+        self,
+        role: tuple[str, bool] | tuple[int, int],
+        hooks: _Hooks,
+        endpoint: str,
+        place: tuple[int, int],
+        timeout: float | None,
+    ) -> None:
+        self._hooks = hooks
+        pieces, hooks.first_pieces = hooks.first_pieces, None
         self._native = _native.Peer(
             role,
             pieces or [],
@@ -76,17 +104,19 @@ class _Peer:
             place[0],
             _positive("world_size", place[1]),
             _positive("timeout", timeout),
-            patterns,
+            hooks.patterns,
         )
         weakref.finalize(self, self._native.close)
 
     def _update(
-        self, call: Callable[[_native.Look, _Argument], _native.Figures | None], argument: _Argument
+        self,
+        call: Callable[[_native.Hooks, _Argument], _native.Figures | None],
+        argument: _Argument,
     ) -> Report | None:
         try:
-            figures = call(self._survey.look, argument)
+            figures = call(self._hooks, argument)
         except BaseException:
-            self._survey.forget()  # the C side may have refused what it was shown
+            self._hooks.survey.forget()  # the C side may have refused what it was shown
             raise
         return None if figures is None else Report(Routes(figures[0]), *figures[1:])
 
@@ -128,7 +158,7 @@ class Sender(_Peer):
         if rank is None:
             rank = dist.get_rank() if distributed and world_size > 1 else 0
         role = (_positive("receivers", receivers), _positive("bucket_bytes", bucket_bytes))
-        super().__init__(role, source, endpoint, (rank, world_size), timeout, skip)
+        super().__init__(role, _Hooks(source, skip), endpoint, (rank, world_size), timeout)
 
     def push(self, version: int | None = None) -> Report:
         """Send the weights as they are now, and return once every receiver has committed.
@@ -147,11 +177,15 @@ class Receiver(_Peer):
 
     The ranks of one engine commit together; give each replica its own `engine` name. `timeout`
     and `skip` are as for `Sender`.
+
+    `load` is called once in each update, after the writes in place and before the commit, with an
+    iterator of (name, tensor) for the destination's `Delivery` items. It must take them all, and may
+    keep them. A destination of None delivers everything that the trainer has.
     """
 
     def __init__(
         self,
-        destination: Source,
+        destination: Source | None,
         endpoint: str,
         *,
         rank: int = 0,
@@ -159,9 +193,20 @@ class Receiver(_Peer):
         engine: str | int | None = None,
         timeout: float | None = None,
         skip: str | Iterable[str] | None = None,
+        load: Loader | None = None,
     ) -> None:
-        name = "default" if engine is None else str(engine)
-        super().__init__(name, destination, endpoint, (rank, world_size), timeout, skip)
+        role = ("default" if engine is None else str(engine), load is not None)
+        hooks = _Hooks(destination, skip, load)
+        super().__init__(role, hooks, endpoint, (rank, world_size), timeout)
+
+    @property
+    def offered(self) -> dict[str, Delivery]:
+        """The trainer's tensors in its order, for a receiver with `load`.
+
+        It is up to date when a destination function is called, and stays the same object until the
+        trainer's tensors change.
+        """
+        return self._hooks.offered
 
     @overload
     def pull(self, wait: None = None) -> Report: ...

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from librefit._delivery import Delivery
 from librefit._errors import UsageError
 
 
@@ -33,7 +34,7 @@ class Piece:
                 object.__setattr__(self, field, tuple(map(operator.index, numbers)))
 
 
-Weights: TypeAlias = torch.nn.Module | Mapping[str, torch.Tensor] | Sequence[Piece]
+Weights: TypeAlias = torch.nn.Module | Mapping[str, torch.Tensor] | Sequence[Piece | Delivery]
 Source: TypeAlias = Weights | Callable[[], Weights]
 
 

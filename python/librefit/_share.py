@@ -1,18 +1,18 @@
 """Moving a trainer's tensors into a region, so that receivers can read them directly."""
 
-import ctypes
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
 
-from librefit import _dtensor, _native
-from librefit._errors import RefitError, UsageError
+from librefit import _dtensor, _native, _storage
+from librefit._errors import UsageError
 from librefit._pieces import Piece, Source, resolve
 from librefit._survey import check_memory
 
-_ALIGNMENT = 64  # as PyTorch's own allocator
+_ALIGNMENT = {"cpu": 64, "cuda": 512}  # as PyTorch's own allocators
+_CACHED_BYTES = 128 << 20  # of moved GPU storages, before PyTorch is made to give them back
 
 
 class _Allotment:
@@ -46,16 +46,27 @@ def share(tensors: Source | torch.Tensor | Iterable[torch.Tensor]) -> None:
     kept. Storages move one at a time, and cannot be resized afterwards. Calling it again moves
     only what is new.
     """
-    if not hasattr(torch.UntypedStorage, "_swap_data_ptr_"):
-        raise RefitError(f"share needs PyTorch 2.13 or later, not {torch.__version__}")
-    spans = _merge(_movable_storages(tensors))
-    sizes = [-(-(span.end - span.begin) // _ALIGNMENT) * _ALIGNMENT for span in spans]
-    if not spans:
-        return
-    region, offset = _native.Region(sum(sizes)), 0
+    storages = _movable_storages(tensors)
+    mover = _storage.make_mover(storages)
+    for device in {storage.device for storage in storages}:
+        spans = _merge([storage for storage in storages if storage.device == device])
+        storages = [storage for storage in storages if storage.device != device]
+        spans = [span for span in spans if all(map(mover.can_move, span.storages))]
+        if spans:
+            _fill_region(spans, device, mover)
+
+
+def _fill_region(spans: list[_Span], device: torch.device, mover: _storage.Mover) -> None:
+    alignment = _ALIGNMENT[device.type]
+    sizes = [-(-(span.end - span.begin) // alignment) * alignment for span in spans]
+    region = _native.Region(_storage.memory_of(device), sum(sizes))
+    offset = released = 0
     for span, size in zip(spans, sizes, strict=True):
-        _move(span, _Allotment(region, offset, size))
+        _move(span, _Allotment(region, offset, size), mover)
         offset += size
+        if device.type == "cuda" and (offset - released > _CACHED_BYTES or span is spans[-1]):
+            torch.cuda.empty_cache()
+            released = offset
 
 
 def _movable_storages(source: object) -> list[torch.UntypedStorage]:
@@ -71,7 +82,8 @@ def _movable_storages(source: object) -> list[torch.UntypedStorage]:
         check_memory(str(name), view)
         storage = view.untyped_storage()
         # Moving memory that other processes share would cut them off without a word.
-        if view.numel() and not storage.is_shared() and storage.data_ptr() not in _allotments:
+        foreign = view.is_cpu and storage.is_shared()
+        if view.numel() and not foreign and storage.data_ptr() not in _allotments:
             storages[storage._cdata] = storage
     return list(storages.values())
 
@@ -89,15 +101,15 @@ def _merge(storages: list[torch.UntypedStorage]) -> list[_Span]:
     return sorted(spans, key=lambda span: position[span.storages[0]._cdata])
 
 
-def _move(span: _Span, allotment: _Allotment) -> None:
+def _move(span: _Span, allotment: _Allotment, mover: _storage.Mover) -> None:
     region = allotment.region
     region.store(allotment.offset, span.begin, span.end - span.begin)
-    for storage in span.storages:
+    while span.storages:
+        storage = span.storages.pop()
         address = region.address() + allotment.offset + storage.data_ptr() - span.begin
-        memory = (ctypes.c_uint8 * storage.nbytes()).from_address(address)
-        memory.allotment = allotment  # type: ignore[attr-defined]
-        swapped = torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
-        storage._swap_data_ptr_(swapped)  # type: ignore[attr-defined]
-        if not swapped.resizable():  # NumPy or the like may still point at the old memory
-            allotment.former_homes.append(swapped)
+        home = _storage.wrap(address, storage.nbytes(), storage.device, allotment)
+        former = mover.move(storage, home)
+        # NumPy or the like may still point at the old memory.
+        if not former.resizable() and former.device.type == "cpu":
+            allotment.former_homes.append(former)
         _allotments[address] = allotment

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 
-from librefit import _dtensor, _native
+from librefit import _delivery, _dtensor, _native, _storage
+from librefit._delivery import Delivery
 from librefit._errors import UsageError
 from librefit._pieces import Piece, Source, check_entry, resolve
 
@@ -30,19 +31,22 @@ class _Places(NamedTuple):
     boxes: list[_Box] | None
     specs: list[Any] | None
     """For each view its DTensor's spec or None, unless all are plain tensors."""
+    deliveries: list[Delivery]
 
 
 class Survey:
     """Remembers how a source's tensors lay at the last look."""
 
-    def __init__(self, source: Source, skip: list[str]) -> None:
+    def __init__(self, source: Source | None, skip: list[str]) -> None:
         self._source = source
         self._wanted = functools.cache(lambda name: not any(fnmatchcase(name, s) for s in skip))
         self._skips = bool(skip)
-        self._pieces: list[Piece] | None = None
-        self._flat: tuple[_Places, list[torch.Tensor]] = (_Places([], None, None), [])
+        self._pieces: list[Piece | Delivery] | None = None
+        self._flat: tuple[_Places, list[torch.Tensor]] = (_Places([], None, None, []), [])
         self._seen: tuple[bytes, _Places] | None = None
         self._hints = b""
+        self.deliveries: list[Delivery] = []
+        """As of the last description, in which they come first."""
 
     def forget(self) -> None:
         """Make the next look describe everything."""
@@ -64,12 +68,14 @@ class Survey:
             places.boxes or repeat((None, None)),
             places.specs or repeat(None),
         )
-        pieces = [piece for piece in described if piece is not None]
+        pieces: list[Described] = [_delivery.describe(each) for each in places.deliveries]
+        pieces += [piece for piece in described if piece is not None]
+        self.deliveries = places.deliveries
         self._seen, self._hints = seen, _hints(views)
         return views, pieces
 
     def _flatten(self) -> tuple[_Places, list[torch.Tensor]]:
-        names, views, boxes = _columns(resolve(self._source))
+        names, views, boxes, deliveries = _columns(resolve(self._source))
         if self._skips:
             wanted = list(map(self._wanted, map(str, names)))
             names, views = list(compress(names, wanted)), list(compress(views, wanted))
@@ -78,7 +84,7 @@ class Survey:
         if not set(map(type, views)) <= _PLAIN:
             unwrapped = list(map(_unwrap, names, views))
             views, specs = [view for view, _ in unwrapped], [spec for _, spec in unwrapped]
-        flat = _Places(names, boxes, specs), views
+        flat = _Places(names, boxes, specs, deliveries), views
         # Pieces cannot change, so while a list has the same ones it need not be read again.
         if isinstance(self._source, list) and specs is None:
             self._pieces, self._flat = list(self._source), flat
@@ -86,24 +92,28 @@ class Survey:
 
 
 def _hints(views: list[torch.Tensor]) -> bytes:
-    storage_of = torch._C._storage_id  # type: ignore[attr-defined]
-    addresses = (at for view in views for at in (view._cdata, storage_of(view)))
+    addresses = (at for view in views for at in (view._cdata, _storage.identity(view)))
     return array("Q", addresses).tobytes()
 
 
 def _columns(
     weights: Mapping[str, torch.Tensor] | Iterable[Any],
-) -> tuple[list[str], list[torch.Tensor], list[_Box] | None]:
+) -> tuple[list[str], list[torch.Tensor], list[_Box] | None, list[Delivery]]:
     if isinstance(weights, Mapping):
-        return list(weights), list(weights.values()), None
-    pieces: list[Any] = list(weights)
-    for kind in set(map(type, pieces)):
-        if not issubclass(kind, Piece):
+        return list(weights), list(weights.values()), None, []
+    items: list[Any] = list(weights)
+    for kind in set(map(type, items)):
+        if not issubclass(kind, Piece | Delivery):
             raise UsageError(
                 f"a list must hold Piece objects, not {kind.__name__}; give named tensors as a dict"
             )
-    boxes = [(piece.shape, piece.offset) for piece in pieces]
-    return [piece.name for piece in pieces], [piece.tensor for piece in pieces], boxes
+    pieces = [item for item in items if isinstance(item, Piece)]
+    return (
+        [piece.name for piece in pieces],
+        [piece.tensor for piece in pieces],
+        [(piece.shape, piece.offset) for piece in pieces],
+        [item for item in items if isinstance(item, Delivery)],
+    )
 
 
 def _unwrap(name: str, tensor: torch.Tensor) -> tuple[torch.Tensor, Any]:
@@ -134,11 +144,10 @@ def _describe(name: str, view: torch.Tensor, box: _Box, spec: Any) -> Described 
 
 
 def check_memory(name: str, view: torch.Tensor) -> None:
-    """Refuse a tensor whose values are not simply the host bytes that its strides point at."""
-    if not view.is_cpu:
-        raise UsageError(f"'{name}' is on the device {view.device}; only host memory is supported")
-    plain = type(view).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    if not plain or view.layout != torch.strided or view.is_nested or view.is_quantized:
+    """Refuse a tensor whose values are not simply the bytes that its strides point at."""
+    if not (view.is_cpu or view.is_cuda):
+        raise UsageError(f"'{name}' is on the device {view.device}; use the CPU or CUDA")
+    if not _storage.is_plain(view):
         raise UsageError(f"'{name}' is not a plain strided tensor")
     if view.is_complex() or view.is_neg():
         raise UsageError(f"'{name}' is complex or a negated view; use view_as_real or resolve_neg")

@@ -52,7 +52,9 @@ static int execute(PyObject *module)
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static PyMethodDef functions[] = {{"fingerprint", native_fingerprint, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {{"fingerprint", native_fingerprint, METH_VARARGS, NULL},
+                                      {"dtype", native_dtype, METH_O, NULL},
+                                      {0}};
     static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0}};
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "librefit._native",
                                  .m_methods = functions, .m_slots = slots};

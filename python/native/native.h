@@ -18,7 +18,8 @@ void native_free(PyObject *object);
 /* tensors.c */
 int native_load_tensor_api(void);
 PyObject *native_fingerprint(PyObject *module, PyObject *arguments);
-/* Converts a list of (name, tensor, shape, offset). The result borrows the names, and is freed
+PyObject *native_dtype(PyObject *module, PyObject *object);
+/* Converts a list of `Described`. The result borrows the names, and is freed
  * with PyMem_Free. */
 refit_piece *native_pieces(PyObject *list, size_t *count);
 

@@ -1,68 +1,8 @@
-/* A sender or a receiver. The GIL is held only inside the hooks. */
-#include "native.h"
-
-#include <refit/plugin.h>
-#include <refit/sender.h>
-
-typedef struct peer {
-    PyObject_HEAD
-    refit_sender *sender;
-    refit_receiver *receiver;
-    bool closing; /* close came during a call, which will finish the job */
-
-    /* As last read from the receiver. The weights outlive it, and so does their state. */
-    refit_state state;
-    int64_t version;
-
-    /* Set during a push or a pull. */
-    PyObject *look;
-    PyObject *sight; /* what `look` gave, which keeps the tensors alive */
-    refit_piece *pieces;
-    PyThreadState *thread;
-} peer;
+#include "peer.h"
 
 static const refit_plugin *plugin(void)
 {
     return refit_plugin_table(REFIT_PLUGIN_VERSION);
-}
-
-/* Gives the raised exception's text to the peers, and leaves it raised. */
-static void explain_exception(refit_error *error)
-{
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    PyObject *text = PyObject_Repr(value);
-    const char *utf8 = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
-    snprintf(error->message, sizeof error->message, "%s", utf8 ? utf8 : "an exception");
-    Py_XDECREF(text);
-    PyErr_Restore(type, value, traceback);
-}
-
-static refit_status describe(void *context, refit_pieces *pieces, refit_error *error)
-{
-    peer *self = context;
-    PyEval_RestoreThread(self->thread);
-    self->sight = PyObject_CallNoArgs(self->look);
-    PyObject *list = self->sight ? PyTuple_GetItem(self->sight, 1) : NULL;
-    if (list && list != Py_None)
-        pieces->items = self->pieces = native_pieces(list, &pieces->count);
-    bool failed = PyErr_Occurred();
-    if (failed)
-        explain_exception(error);
-    PyEval_SaveThread();
-    return failed ? REFIT_INVALID : REFIT_OK;
-}
-
-static bool interrupted(void *context)
-{
-    peer *self = context;
-    PyEval_RestoreThread(self->thread);
-    if (PyErr_CheckSignals() == 0 && self->closing)
-        native_refuse("it was closed during the call");
-    bool stop = PyErr_Occurred();
-    PyEval_SaveThread();
-    return stop;
 }
 
 /* The patterns borrow from the list. */
@@ -77,18 +17,23 @@ static bool read_patterns(PyObject *list, const char **patterns, size_t *count)
     return true;
 }
 
-/* `role` is an engine's name, or a sender's (receivers, bucket_bytes). */
+/* `role` is a receiver's (engine, whether it loads), or a sender's (receivers, bucket_bytes). */
 static bool open_peer(peer *self, const refit_options *options, PyObject *role)
 {
     refit_error error;
     refit_status status;
-    if (PyUnicode_Check(role)) {
-        refit_receiver_config config = {sizeof config, *options, NULL};
-        if (!PyArg_Parse(role, "s", &config.engine))
+    if (PyTuple_Size(role) > 0 && PyUnicode_Check(PyTuple_GetItem(role, 0))) {
+        refit_receiver_config config = {
+            .size = sizeof config, .options = *options, .stream = native_stream};
+        int loads;
+        if (!PyArg_ParseTuple(role, "sp", &config.engine, &loads))
             return false;
+        config.announce = loads ? native_announce : NULL;
+        config.load = loads ? native_load : NULL;
         status = plugin()->open(&config, &self->receiver, &error);
     } else {
-        refit_sender_config config = {sizeof config, *options, 0, 0};
+        refit_sender_config config = {
+            .size = sizeof config, .options = *options, .stream = native_stream};
         if (!PyArg_ParseTuple(role, "iL", &config.receivers, &config.bucket_bytes))
             return false;
         status = refit_sender_open(&config, &self->sender, &error);
@@ -110,8 +55,8 @@ static PyObject *peer_new(PyTypeObject *type, PyObject *arguments, PyObject *key
     refit_piece *pieces = native_pieces(piece_list, &options.pieces.count);
     PyObject *self = pieces ? PyType_GenericAlloc(type, 0) : NULL;
     options.pieces.items = pieces;
-    options.hooks =
-        (refit_hooks){.context = self, .describe = describe, .interrupted = interrupted};
+    options.hooks = (refit_hooks){
+        .context = self, .describe = native_describe, .interrupted = native_interrupted};
     if (self && !open_peer((peer *)self, &options, role))
         Py_CLEAR(self);
     PyMem_Free(pieces);
@@ -147,27 +92,28 @@ static PyObject *peer_close(peer *self, PyObject *unused)
 {
     (void)unused;
     self->closing = true;
-    if (!self->look)
+    if (!self->hooks)
         close_now(self);
     Py_RETURN_NONE;
 }
 
 /* Releases the GIL, unless it raises. */
-static bool enter(peer *self, bool open, PyObject *look)
+static bool enter(peer *self, bool open, PyObject *hooks)
 {
     if (!open || self->closing)
         return native_refuse("it is closed");
-    if (self->look)
+    if (self->hooks)
         return native_refuse("another push or pull is still running on it");
-    self->look = look;
+    self->hooks = hooks;
     self->thread = PyEval_SaveThread();
     return true;
 }
 
 static PyObject *used_routes(const refit_report *report)
 {
-    static const char *const names[REFIT_ROUTE_COUNT] = {
-        [REFIT_ROUTE_DIRECT] = "direct", [REFIT_ROUTE_BUCKET] = "bucket"};
+    static const char *const names[REFIT_ROUTE_COUNT] = {[REFIT_ROUTE_DIRECT] = "direct",
+                                                         [REFIT_ROUTE_BUCKET] = "bucket",
+                                                         [REFIT_ROUTE_GATHER] = "gather"};
     PyObject *routes = PyDict_New();
     for (int route = 0; routes && route < REFIT_ROUTE_COUNT; route++) {
         if (report->route_bytes[route] == 0)
@@ -196,7 +142,7 @@ static PyObject *leave(peer *self, refit_status status, const refit_report *repo
     PyMem_Free(self->pieces);
     self->pieces = NULL;
     Py_CLEAR(self->sight);
-    self->look = NULL;
+    self->hooks = NULL;
     if (self->closing)
         close_now(self);
     return result;
@@ -204,9 +150,9 @@ static PyObject *leave(peer *self, refit_status status, const refit_report *repo
 
 static PyObject *peer_push(peer *self, PyObject *arguments)
 {
-    PyObject *look;
+    PyObject *hooks;
     long long version;
-    if (!PyArg_ParseTuple(arguments, "OL", &look, &version) || !enter(self, self->sender, look))
+    if (!PyArg_ParseTuple(arguments, "OL", &hooks, &version) || !enter(self, self->sender, hooks))
         return NULL;
     refit_error error;
     const refit_report *report = NULL;
@@ -216,14 +162,28 @@ static PyObject *peer_push(peer *self, PyObject *arguments)
 
 static PyObject *peer_pull(peer *self, PyObject *arguments)
 {
-    PyObject *look;
+    PyObject *hooks;
     double wait;
-    if (!PyArg_ParseTuple(arguments, "Od", &look, &wait) || !enter(self, self->receiver, look))
+    if (!PyArg_ParseTuple(arguments, "Od", &hooks, &wait) || !enter(self, self->receiver, hooks))
         return NULL;
     refit_error error;
     const refit_report *report = NULL;
     refit_status status = plugin()->pull(self->receiver, wait, &report, &error);
     return leave(self, status, report, &error);
+}
+
+static PyObject *peer_fetch(peer *self, PyObject *address)
+{
+    void *data = PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred())
+        return NULL;
+    if (!self->receiver)
+        return native_refuse("it is closed");
+    refit_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    refit_status status = plugin()->fetch(self->receiver, data, &error);
+    PyEval_RestoreThread(thread);
+    return status == REFIT_OK ? Py_NewRef(Py_None) : native_raise(status, &error);
 }
 
 static PyObject *peer_state(peer *self, PyObject *unused)
@@ -254,6 +214,7 @@ static PyObject *peer_fileno(peer *self, PyObject *unused)
 static PyMethodDef methods[] = {
     {"push", (PyCFunction)peer_push, METH_VARARGS, NULL},
     {"pull", (PyCFunction)peer_pull, METH_VARARGS, NULL},
+    {"fetch", (PyCFunction)peer_fetch, METH_O, NULL},
     {"state", (PyCFunction)peer_state, METH_NOARGS, NULL},
     {"invalidate", (PyCFunction)peer_invalidate, METH_NOARGS, NULL},
     {"fileno", (PyCFunction)peer_fileno, METH_NOARGS, NULL},

@@ -11,13 +11,15 @@ static PyObject *region_new(PyTypeObject *type, PyObject *arguments, PyObject *k
 {
     (void)keywords;
     Py_ssize_t bytes;
-    if (!PyArg_ParseTuple(arguments, "n", &bytes))
+    int memory;
+    if (!PyArg_ParseTuple(arguments, "in", &memory, &bytes))
         return NULL;
     region_object *self = (region_object *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     refit_error error;
-    refit_status status = refit_region_create(REFIT_HOST, (size_t)bytes, &self->region, &error);
+    refit_status status =
+        refit_region_reserve((refit_memory)memory, (size_t)bytes, &self->region, &error);
     if (status == REFIT_OK)
         return (PyObject *)self;
     Py_DECREF(self);

@@ -2,10 +2,12 @@
  * Python call. That is what lets every tensor be looked at afresh on every update. */
 #include "native.h"
 
+#include <refit/plugin.h>
 #include <string.h>
 
 #define CACHE_LINE ((uintptr_t)64)
 #define PREFETCH_AHEAD 8
+#define DL_CUDA 2
 
 /* The parts of the DLPack 1.x ABI that are used here. */
 typedef struct dl_tensor {
@@ -45,6 +47,12 @@ int native_load_tensor_api(void)
 static int listed_dims(const dl_tensor *tensor)
 {
     return tensor->ndim < REFIT_MAX_DIMS ? tensor->ndim : REFIT_MAX_DIMS;
+}
+
+static refit_memory memory_of(const dl_tensor *tensor)
+{
+    return tensor->device_type == DL_CUDA ? (refit_memory)(REFIT_CUDA + tensor->device_id)
+                                          : REFIT_HOST;
 }
 
 static refit_dtype dtype_of(const dl_tensor *tensor)
@@ -106,19 +114,49 @@ PyObject *native_fingerprint(PyObject *module, PyObject *arguments)
     return result;
 }
 
+static PyObject *refuse_layout(const char *name)
+{
+    PyErr_Clear();
+    return native_refuse("'%s' has a type or a layout that DLPack cannot describe", name);
+}
+
+PyObject *native_dtype(PyObject *module, PyObject *object)
+{
+    (void)module;
+    dl_tensor tensor;
+    return exchange->view(object, &tensor) == 0 ? PyLong_FromLong(dtype_of(&tensor))
+                                                : refuse_layout("a tensor");
+}
+
+static bool read_delivery(PyObject *item, refit_piece *piece)
+{
+    const char *name;
+    int dtype, memory;
+    PyObject *sizes;
+    if (!PyArg_ParseTuple(item, "siO!i", &name, &dtype, &PyTuple_Type, &sizes, &memory))
+        return false;
+    int64_t shape[REFIT_MAX_DIMS];
+    int32_t ndim = (int32_t)PyTuple_Size(sizes);
+    for (int dim = 0; dim < ndim && dim < REFIT_MAX_DIMS; dim++)
+        shape[dim] = PyLong_AsLongLong(PyTuple_GetItem(sizes, dim));
+    *piece = refit_dense_piece(name, REFIT_DELIVERED, (refit_dtype)dtype, ndim, shape, NULL, NULL);
+    piece->memory = (refit_memory)memory;
+    return !PyErr_Occurred();
+}
+
 static bool read_piece(PyObject *item, refit_piece *piece)
 {
     PyObject *object, *shape, *offset;
     dl_tensor tensor;
+    if (PyTuple_Size(item) > 1 && PyLong_Check(PyTuple_GetItem(item, 1)))
+        return read_delivery(item, piece);
     if (!PyArg_ParseTuple(item, "sOO!O!", &piece->name, &object, &PyTuple_Type, &shape,
                           &PyTuple_Type, &offset))
         return false;
-    if (exchange->view(object, &tensor) != 0) {
-        PyErr_Clear();
-        return native_refuse("'%s' has a type or a layout that DLPack cannot describe",
-                             piece->name);
-    }
+    if (exchange->view(object, &tensor) != 0)
+        return refuse_layout(piece->name);
     piece->data = (void *)((uintptr_t)tensor.data + tensor.byte_offset);
+    piece->memory = memory_of(&tensor);
     piece->dtype = dtype_of(&tensor);
     piece->ndim = tensor.ndim;
     for (int dim = 0; dim < listed_dims(&tensor); dim++) {

@@ -117,7 +117,7 @@ Test(geometry, bad_pieces_are_refused_with_the_cause)
     REFUSED(name = NULL, "no name");
     REFUSED(data = NULL, "no memory");
     REFUSED(dtype = 0, "has the type");
-    REFUSED(memory = 9, "not in host memory");
+    REFUSED(memory = 9999, "neither on the host nor on a GPU");
     REFUSED(ndim = 9, "9 dimensions");
     REFUSED(offset[0] = 1, "does not fit");
     REFUSED(offset[0] = INT64_MAX, "does not fit");

@@ -82,8 +82,12 @@ static void open_rank(world *w, rank *r, int index, int world_size, const char *
     for (size_t i = 0; i < r->count; i++)
         pieces[i] = r->views[i].piece;
     refit_options options = {w->endpoint, index, world_size, {pieces, r->count}, .timeout = 20};
-    refit_sender_config sending = {sizeof sending, options, w->count - w->senders, w->bucket_bytes};
-    refit_receiver_config receiving = {sizeof receiving, options, engine};
+    refit_sender_config sending = {.size = sizeof sending,
+                                   .options = options,
+                                   .receivers = w->count - w->senders,
+                                   .bucket_bytes = w->bucket_bytes};
+    refit_receiver_config receiving = {
+        .size = sizeof receiving, .options = options, .engine = engine};
     r->status = engine ? plugin()->open(&receiving, &r->receiver, &r->error)
                        : refit_sender_open(&sending, &r->sender, &r->error);
     cr_assert_eq(r->status, REFIT_OK, "%s", r->error.message);

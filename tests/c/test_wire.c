@@ -76,8 +76,8 @@ Test(wire, a_damaged_layout_is_refused_or_safe)
 Test(wire, damaged_claims_are_refused_or_safe)
 {
     rf_layout layout = sample_layout();
-    rf_claim two[] = {{layout.pieces.items[0].box, RF_CLAIM_BUCKET, REFIT_BF16, 0, 0},
-                      {layout.pieces.items[2].box, RF_CLAIM_NOTED, REFIT_BF16, 2, 0}};
+    rf_claim two[] = {{layout.pieces.items[0].box, RF_CLAIM_BUCKET, REFIT_BF16, 0, 0, RF_LANE_HOST},
+                      {layout.pieces.items[2].box, RF_CLAIM_NOTED, REFIT_BF16, 2, 0, RF_LANE_HOST}};
     rf_writer writer = {0};
     rf_put_claims(&writer, &(rf_claims){two, 2, 2});
     int accepted = 0;

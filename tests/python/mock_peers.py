@@ -14,6 +14,8 @@ import zmq
 # fmt: on
 HELLO, WANT, GRANT, SLOTS, GOODBYE = range(1, 6)
 U8 = 0x108
+LEASH = (1 << 64) - 1
+NO_CARD = (0,) * 5
 PACKET = struct.Struct("=QQQ")
 
 
@@ -87,12 +89,16 @@ class MockSender(Mock):
 
     def describe(self, shape=256, offset=0, place=(0,)):
         regions = (1, self.REGION, 256)
-        piece = ("w", U8, 1, shape, offset, 256, 0, *place)
-        self.send(LAYOUT, self.TICKET, self.LEASE, 8, 0, *regions, 1, *piece)
+        piece = ("w", U8, 0, 1, shape, offset, 256, 0, *place)
+        self.send(LAYOUT, self.TICKET, self.LEASE, 8, *NO_CARD, 0, *regions, 1, *piece)
 
     def grant(self, contents, sealed=True):
         """Answer the next request for a region, and return the file that stands for it."""
-        _, region, _ = PACKET.unpack(self.lifeline.recv(PACKET.size))
+        _, region, chunk = PACKET.unpack(self.lifeline.recv(PACKET.size))
+        if chunk == LEASH:
+            ends = [self.stack.enter_context(end) for end in socket.socketpair()]
+            socket.send_fds(self.lifeline, [PACKET.pack(GRANT, region, chunk)], [ends[1].fileno()])
+            return self.grant(contents, sealed)
         file = os.memfd_create("mock", os.MFD_ALLOW_SEALING)
         self.stack.callback(os.close, file)
         os.write(file, contents)
@@ -100,6 +106,11 @@ class MockSender(Mock):
             fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
         socket.send_fds(self.lifeline, [PACKET.pack(GRANT, region, 0)], [file])
         return file
+
+    def offer_ring(self, size):
+        """Answer a request for rings with ring 3, in the host lane."""
+        self.expect(FETCH)
+        self.send(RING, self.TICKET, 1, 3, size, *(0,) * 6)
 
     def plan(self, **layout):
         """Take the update as far as granting the lease, and return the lease's file."""

@@ -53,8 +53,7 @@ def region_smaller_than_named(mock):
 
 def ring_of_an_odd_size(mock):
     mock.plan()
-    mock.expect(wire.FETCH)
-    mock.send(wire.RING, mock.TICKET, 3, 100)
+    mock.offer_ring(100)
 
 
 def commit_without_begin(mock):
@@ -69,8 +68,7 @@ def second_offer(mock):
 
 def commit_without_data(mock):
     mock.plan()
-    mock.expect(wire.FETCH)
-    mock.send(wire.RING, mock.TICKET, 3, 512)
+    mock.offer_ring(512)
     mock.grant(bytes(512))
     mock.expect(wire.ACCEPT)
     mock.send(wire.GO, mock.TICKET)
@@ -117,14 +115,13 @@ def test_the_lease_is_checked_again_after_the_last_read(rig):
 
     def leave_while_it_reads():
         lease = mock.plan()
-        mock.expect(wire.FETCH)
-        mock.send(wire.RING, mock.TICKET, 3, 512)
+        mock.offer_ring(512)
         mock.grant(bytes(512))
         mock.expect(wire.ACCEPT)
         mock.send(wire.GO, mock.TICKET)
         rig.settle()
         os.pwrite(lease, bytes(8), 0)
-        mock.lifeline.send(wire.PACKET.pack(wire.SLOTS, mock.TICKET + 3, 1))
+        mock.lifeline.send(wire.PACKET.pack(wire.SLOTS, (mock.TICKET + 3) * 8, 1))
 
     error, _ = together(receiver.pull, leave_while_it_reads)
     assert "left the update" in str(error)
@@ -158,15 +155,16 @@ def test_a_sender_ignores_garbage_and_explains_a_version_skew(rig):
     mock.send(wire.JOIN, 0, 99, 0, 1, "future")
     rig.settle()
     update(sender, receiver)
-    assert "speaks protocol 1 and a peer 99" in mock.expect(wire.FAILED)[-1]
+    assert "speaks protocol 2 and a peer 99" in mock.expect(wire.FAILED)[-1]
 
 
 @pytest.mark.parametrize(
     "message",
     [
-        (wire.CLAIM, 5, 1, 0, 2, wire.U8, 1, 256),
-        (wire.CLAIM, 5, 1, 1, 2, wire.U8, 0, 256),
-        (wire.CLAIM, 5, 1, 0, 2, 0x240, 0, 256),
+        (wire.CLAIM, 5, 1, 0, 2, 0, wire.U8, 1, 256),
+        (wire.CLAIM, 5, 1, 1, 2, 0, wire.U8, 0, 256),
+        (wire.CLAIM, 5, 1, 0, 2, 0, 0x240, 0, 256),
+        (wire.CLAIM, 5, 1, 0, 2, 3, wire.U8, 0, 256),
         (wire.CLAIM, 5, 1 << 40),
         (wire.FETCH, 1),
         (wire.WRITTEN,),
@@ -178,7 +176,7 @@ def test_a_sender_refuses_a_bad_receiver(rig, message):
     mock = MockReceiver(rig)
 
     def misbehave():
-        mock.send(wire.JOIN, 0, 1, 0, 1, "mock")
+        mock.send(wire.JOIN, 0, 2, 0, 1, "mock")
         ticket = mock.expect(wire.OFFER)[0]
         mock.send(message[0], ticket, *message[1:])
         text = mock.expect(wire.FAILED)[-1]

@@ -1,0 +1,101 @@
+"""Delivery: whole tensors handed to the engine's own loader, one at a time."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import torch
+
+from librefit import _native, _storage
+from librefit._errors import UsageError
+
+if TYPE_CHECKING:
+    from librefit._native import Delivered
+
+_POOLED_BUFFERS = 8
+_POOLED_FROM_BYTES = 128 << 10  # the allocator reuses smaller blocks by itself
+
+Loader: TypeAlias = Callable[[Iterator[tuple[str, torch.Tensor]]], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """Asks for the whole checkpoint tensor `name`, cast to `dtype`, as a new tensor on `device`."""
+
+    name: str
+    shape: Sequence[int]
+    dtype: torch.dtype
+    device: torch.device | str = "cpu"
+
+    def __post_init__(self) -> None:
+        device = torch.device(self.device)
+        if not isinstance(self.name, str) or not isinstance(self.dtype, torch.dtype):
+            raise UsageError(f"a delivery needs a name and a torch.dtype, not {self!r}")
+        if device.type not in ("cpu", "cuda"):
+            raise UsageError(f"'{self.name}' cannot be delivered to the device {device}")
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        object.__setattr__(self, "shape", tuple(map(operator.index, self.shape)))
+        object.__setattr__(self, "device", device)
+
+
+_DTYPES = (
+    "float64 float32 float16 bfloat16 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
+    "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
+)
+
+
+@functools.cache
+def _code_of(dtype: torch.dtype) -> int:
+    return _native.dtype(torch.empty(0, dtype=dtype, device="cpu"))
+
+
+def describe(delivery: Delivery) -> Delivered:
+    memory = _storage.memory_of(torch.device(delivery.device))
+    return delivery.name, _code_of(delivery.dtype), tuple(delivery.shape), memory
+
+
+def read_offer(tensors: list[tuple[str, list[int], int]]) -> dict[str, Delivery]:
+    """Turn the C API's names, shapes and types into deliveries."""
+    dtypes = {_code_of(getattr(torch, name)): getattr(torch, name) for name in _DTYPES.split()}
+    return {name: Delivery(name, shape, dtypes[code]) for name, shape, code in tensors}
+
+
+class _Buffers:
+    """Memory for delivered tensors. A host buffer is used again once the loader has dropped it,
+    because fresh pages cost more than the copy into them. On a GPU PyTorch's cache does that."""
+
+    def __init__(self) -> None:
+        self._recent: deque[torch.Tensor] = deque(maxlen=_POOLED_BUFFERS)
+
+    def tensor_for(self, delivery: Delivery) -> torch.Tensor:
+        size = math.prod(delivery.shape) * delivery.dtype.itemsize
+        if size < _POOLED_FROM_BYTES or torch.device(delivery.device).type != "cpu":
+            return torch.empty(delivery.shape, dtype=delivery.dtype, device=delivery.device)
+        buffer = self._take(size)
+        self._recent.append(buffer)
+        return buffer.view(delivery.dtype).view(tuple(delivery.shape))
+
+    def _take(self, size: int) -> torch.Tensor:
+        for index, buffer in enumerate(self._recent):
+            if buffer.numel() == size and _storage.users(_storage.identity(buffer)) == 1:
+                del self._recent[index]
+                return buffer
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+
+
+def deliver(
+    deliveries: Sequence[Delivery], fetch: Callable[[int], None]
+) -> Iterator[tuple[str, torch.Tensor]]:
+    buffers = _Buffers()
+    for delivery in deliveries:
+        tensor = buffers.tensor_for(delivery)
+        fetch(tensor.data_ptr())
+        yield delivery.name, tensor
+        del tensor

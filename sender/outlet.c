@@ -1,0 +1,102 @@
+#include "outlet.h"
+
+#include "base/system.h"
+#include "ledger.h"
+
+/* On the host, large enough to keep hand-overs cheap, and small enough to be unpacked from the
+ * cache. On a GPU each hand-over switches between two processes, so there they must be rare. */
+#define DEFAULT_SLOT_BYTES_PER_CORE (UINT64_C(4) << 20)
+static const uint64_t default_staging_bytes[RF_PROCESSORS] = {
+    [RF_CPU] = UINT64_C(64) << 20, [RF_GPU] = UINT64_C(512) << 20};
+
+static uint64_t slot_bytes(const rf_supply *supply, const rf_lane_facts *lane,
+                           uint64_t stream_bytes, uint64_t shares)
+{
+    uint64_t staging =
+        supply->bucket_bytes ? 2 * supply->bucket_bytes : default_staging_bytes[lane->ring];
+    uint64_t slot = RF_MIN(staging / shares / RF_RING_SLOTS, stream_bytes);
+    uint64_t cores = (uint64_t)RF_MAX(rf_core_count() / supply->node.world_size, 1);
+    if (!supply->bucket_bytes && lane->packer == RF_CPU)
+        slot = RF_MIN(slot, DEFAULT_SLOT_BYTES_PER_CORE * cores);
+    return RF_MAX(slot - slot % RF_TABLE_ALIGN, RF_TABLE_ALIGN);
+}
+
+refit_status rf_outlet_open(rf_outlet *outlet, const rf_supply *supply, rf_lane lane,
+                            uint64_t stream_bytes, uint64_t shares, refit_error *error)
+{
+    const rf_hardware *hardware = &supply->node.hardware;
+    const rf_lane_facts *facts = &rf_lanes[lane];
+    if (!hardware->executors[facts->packer])
+        return rf_fail_malformed(error, "request for a ring");
+    outlet->lane = lane;
+    outlet->home = facts->ring == RF_GPU ? hardware->gpu_name : REFIT_HOST;
+    uint64_t bytes = RF_RING_SLOTS * slot_bytes(supply, facts, stream_bytes, shares);
+    RF_TRY(rf_mapping_create(hardware->memories[facts->ring], bytes, &outlet->ring.mapping, error));
+    rf_ledger_add(outlet->home, RF_TAG_STAGING, (int64_t)bytes);
+    return rf_ring_attach(&outlet->ring, hardware, facts->packer, error);
+}
+
+void rf_outlet_close(rf_outlet *outlet)
+{
+    rf_ledger_add(outlet->home, RF_TAG_STAGING, -(int64_t)outlet->ring.mapping.bytes);
+    rf_ring_close(&outlet->ring);
+    rf_table_free(&outlet->packing);
+    *outlet = (rf_outlet){0};
+}
+
+static rf_executor *executor_of(const rf_outlet *outlet, const rf_supply *supply)
+{
+    return supply->node.hardware.executors[rf_lanes[outlet->lane].packer];
+}
+
+refit_status rf_outlet_prepare(rf_outlet *outlet, const rf_supply *supply, const rf_claims *claims,
+                               refit_error *error)
+{
+    if (outlet->packing_serial == supply->source.serial)
+        return REFIT_OK;
+    rf_table_free(&outlet->packing);
+    outlet->packing_serial = 0;
+    const rf_piece *pieces = supply->node.holdings.layout.pieces.items;
+    RF_EACH (claim, claims)
+        if (claim->kind == RF_CLAIM_BUCKET && claim->lane == outlet->lane)
+            RF_TRY(rf_table_add(&outlet->packing, &claim->box, rf_stream_side(claim->dtype),
+                                rf_local_side(&pieces[claim->source]), error));
+    rf_executor *executor = executor_of(outlet, supply);
+    if (outlet->packing.end > 0)
+        RF_TRY(executor->load(executor, &outlet->packing, error));
+    outlet->packing_serial = supply->source.serial;
+    return REFIT_OK;
+}
+
+refit_status rf_outlet_pack(const rf_outlet *outlet, const rf_supply *supply, rf_bucket bucket,
+                            bool queued, refit_error *error)
+{
+    /* A stream that fits in the ring finds it cold, and has no unpacking to leave cores for. */
+    bool laps = rf_ring_has_bucket(&outlet->ring, outlet->packing.end, RF_RING_SLOTS);
+    rf_run run = {.table = &outlet->packing,
+                  .begin = bucket.begin,
+                  .end = bucket.end,
+                  .to_shift = bucket.shift,
+                  .read_soon = laps,
+                  .sharers = laps ? supply->node.world_size : (supply->node.world_size + 1) / 2,
+                  .queued = queued};
+    rf_executor *executor = executor_of(outlet, supply);
+    return executor->run(executor, &run, error);
+}
+
+uint64_t rf_outlet_freed(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link)
+{
+    return rf_link_peer_buckets(link, rf_stream_id(supply->ticket, &outlet->ring, outlet->lane));
+}
+
+bool rf_outlet_has_free_slot(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link)
+{
+    return outlet->filled - rf_outlet_freed(outlet, supply, link) < RF_RING_SLOTS;
+}
+
+refit_status rf_outlet_publish(rf_outlet *outlet, const rf_supply *supply, rf_link *link,
+                               refit_error *error)
+{
+    return rf_link_count_buckets(link, rf_stream_id(supply->ticket, &outlet->ring, outlet->lane),
+                                 ++outlet->filled, error);
+}
