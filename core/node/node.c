@@ -32,7 +32,7 @@ refit_status rf_take_config(void *config, size_t size, size_t least, const void 
                             refit_error *error)
 {
     size_t given_size = given ? *(const size_t *)given : 0;
-    if (given_size < least || given_size > size)
+    if (!given || given_size < least || given_size > size)
         return rf_fail(error, REFIT_INVALID,
                        "config.size is %zu; it must be the size of the config, which is %zu",
                        given_size, size);
