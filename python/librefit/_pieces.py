@@ -1,6 +1,5 @@
 """Pieces, and the things that stand for them: modules, dicts and functions."""
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias
 
 import torch
 
+from librefit import _wrappers
 from librefit._delivery import Delivery
 from librefit._errors import UsageError
 
@@ -34,7 +34,12 @@ class Piece:
                 object.__setattr__(self, field, tuple(map(operator.index, numbers)))
 
 
-Weights: TypeAlias = torch.nn.Module | Mapping[str, torch.Tensor] | Sequence[Piece | Delivery]
+Weights: TypeAlias = (
+    torch.nn.Module
+    | Sequence[torch.nn.Module]
+    | Mapping[str, torch.Tensor]
+    | Sequence[Piece | Delivery]
+)
 Source: TypeAlias = Weights | Callable[[], Weights]
 
 
@@ -50,13 +55,13 @@ def is_function(source: object) -> bool:
 
 
 def resolve(source: Any) -> Mapping[str, torch.Tensor] | Iterable[Any]:
-    """Reduce a function or a module to the dict or the list that it stands for now."""
+    """Reduce a function or modules to the dict or the list that it stands for now."""
     if is_function(source):
         source = source()
     if isinstance(source, torch.nn.Module):
-        tensors: dict[str, torch.Tensor] = {}
-        _collect(source, "", tensors)
-        return tensors
+        return tensors_of(source)
+    if isinstance(source, list | tuple) and source and isinstance(source[0], torch.nn.Module):
+        return merge_stages(map(tensors_of, source))
     if not isinstance(source, Iterable) or isinstance(source, str):
         raise UsageError(
             "expected a module, a dict of tensors, a list of pieces or a function that returns "
@@ -65,9 +70,26 @@ def resolve(source: Any) -> Mapping[str, torch.Tensor] | Iterable[Any]:
     return source
 
 
-@functools.lru_cache(maxsize=256)
-def _is_fsdp(kind: type) -> bool:
-    return hasattr(kind, "_get_fsdp_state")
+def tensors_of(module: object) -> dict[str, torch.Tensor]:
+    if not isinstance(module, torch.nn.Module):
+        raise UsageError(f"expected a module, not {type(module).__name__}")
+    tensors: dict[str, torch.Tensor] = {}
+    _collect(module, "", tensors)
+    return tensors
+
+
+def merge_stages(stages: Iterable[Mapping[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    """Join the tensors of the pipeline stages that one rank holds."""
+    merged: dict[str, torch.Tensor] = {}
+    for stage in stages:
+        for name in merged.keys() & stage.keys():
+            if merged[name] is not stage[name]:
+                raise UsageError(
+                    f"two modules each have their own '{name}'; "
+                    "pipeline stages must keep the whole model's names"
+                )
+        merged.update(stage)
+    return merged
 
 
 def _collect(module: torch.nn.Module, prefix: str, tensors: dict[str, torch.Tensor]) -> None:
@@ -76,14 +98,22 @@ def _collect(module: torch.nn.Module, prefix: str, tensors: dict[str, torch.Tens
     This is not `state_dict`, whose hooks may return copies: writes to those would be lost.
     """
     kind: type = type(module)
-    if _is_fsdp(kind):
+    is_fsdp, wrapped = _wrappers.traits(kind)
+    if is_fsdp:
         module.reshard()  # type: ignore[operator]  # FSDP2's gathered copies may be rounded
+    add_own_tensors(module, prefix, tensors)
+    for name, child in module._modules.items():
+        if child is not None:
+            _collect(child, prefix if name == wrapped else f"{prefix}{name}.", tensors)
+
+
+def add_own_tensors(
+    module: torch.nn.Module, prefix: str, tensors: dict[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
     for name, parameter in module._parameters.items():
         if parameter is not None:
             tensors[prefix + name] = parameter
     for name, buffer in module._buffers.items():
         if buffer is not None and name not in module._non_persistent_buffers_set:
             tensors[prefix + name] = buffer
-    for name, child in module._modules.items():
-        if child is not None:
-            _collect(child, f"{prefix}{name}.", tensors)
+    return tensors

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from itertools import compress, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import torch
 
-from librefit import _delivery, _dtensor, _native, _storage
+from librefit import _delivery, _dtensor, _native, _storage, _wrappers
 from librefit._delivery import Delivery
 from librefit._errors import UsageError
 from librefit._pieces import Piece, Source, check_entry, resolve
+from librefit._shards import Adapted, Divider, Part, cut
 
 if TYPE_CHECKING:
-    from librefit._native import Described, Sight
+    from librefit._native import Described, InPlace, Sight
 
 # The shape and offset that a piece gives.
 _Box: TypeAlias = tuple[Any, Any]
@@ -32,6 +33,7 @@ class _Places(NamedTuple):
     specs: list[Any] | None
     """For each view its DTensor's spec or None, unless all are plain tensors."""
     deliveries: list[Delivery]
+    divide: Divider | None = None
 
 
 class Survey:
@@ -39,7 +41,7 @@ class Survey:
 
     def __init__(self, source: Source | None, skip: list[str]) -> None:
         self._source = source
-        self._wanted = functools.cache(lambda name: not any(fnmatchcase(name, s) for s in skip))
+        self._wanted = functools.cache(lambda name: not _matches(name, skip))
         self._skips = bool(skip)
         self._pieces: list[Piece | Delivery] | None = None
         self._flat: tuple[_Places, list[torch.Tensor]] = (_Places([], None, None, []), [])
@@ -61,21 +63,15 @@ class Survey:
         seen = (_native.fingerprint(views, self._hints), places)
         if seen == self._seen:
             return views, None
-        described = map(
-            _describe,
-            places.names,
-            views,
-            places.boxes or repeat((None, None)),
-            places.specs or repeat(None),
-        )
         pieces: list[Described] = [_delivery.describe(each) for each in places.deliveries]
-        pieces += [piece for piece in described if piece is not None]
+        pieces += _describe_all(places, views)
         self.deliveries = places.deliveries
         self._seen, self._hints = seen, _hints(views)
         return views, pieces
 
     def _flatten(self) -> tuple[_Places, list[torch.Tensor]]:
-        names, views, boxes, deliveries = _columns(resolve(self._source))
+        weights = resolve(self._source)
+        names, views, boxes, deliveries = _columns(weights)
         if self._skips:
             wanted = list(map(self._wanted, map(str, names)))
             names, views = list(compress(names, wanted)), list(compress(views, wanted))
@@ -84,11 +80,17 @@ class Survey:
         if not set(map(type, views)) <= _PLAIN:
             unwrapped = list(map(_unwrap, names, views))
             views, specs = [view for view, _ in unwrapped], [spec for _, spec in unwrapped]
-        flat = _Places(names, boxes, specs, deliveries), views
+        divide = weights.divide if isinstance(weights, Adapted) else None
+        flat = _Places(names, boxes, specs, deliveries, divide), views
         # Pieces cannot change, so while a list has the same ones it need not be read again.
-        if isinstance(self._source, list) and specs is None:
-            self._pieces, self._flat = list(self._source), flat
+        if weights is self._source and isinstance(weights, list) and specs is None:
+            self._pieces, self._flat = list(weights), flat
         return flat
+
+
+def _matches(name: str, patterns: list[str]) -> bool:
+    spellings = {name, _wrappers.plain_name(name)}
+    return any(fnmatchcase(spelling, pattern) for spelling in spellings for pattern in patterns)
 
 
 def _hints(views: list[torch.Tensor]) -> bytes:
@@ -121,26 +123,40 @@ def _unwrap(name: str, tensor: torch.Tensor) -> tuple[torch.Tensor, Any]:
     return _dtensor.unwrap(tensor)
 
 
-def _describe(name: str, view: torch.Tensor, box: _Box, spec: Any) -> Described | None:
-    check_entry(name, view)
+def _describe_all(places: _Places, views: list[torch.Tensor]) -> Iterator[InPlace]:
+    for name, view in zip(places.names, views, strict=True):
+        check_entry(name, view)
+        check_memory(name, view)
+    names = _wrappers.plain_names(places.names)
+    specs = places.specs or repeat(None)
+    if places.divide is None:
+        for pieces in map(_describe, names, views, places.boxes or repeat((None, None)), specs):
+            yield from pieces
+    else:
+        shards = zip(names, map(_dtensor.locate, names, views, specs), strict=True)
+        for shard, part in places.divide({name: shard for name, shard in shards if shard}):
+            yield from cut(shard, part)
+
+
+def _describe(name: str, view: torch.Tensor, box: _Box, spec: Any) -> list[InPlace]:
     shape, offset = box
     whole = tuple(view.shape if spec is None else spec.shape)
     shape = whole if shape is None else shape
-    offset = (0,) * len(whole) if offset is None else offset
+    origin = (0,) * len(whole)
+    offset = origin if offset is None else offset
     if not len(shape) == len(offset) == len(whole):
         raise UsageError(
             f"'{name}': the view {list(whole)}, the shape {list(shape)} and the offset "
             f"{list(offset)} must have the same number of dimensions"
         )
-    if spec is not None:
-        start = _dtensor.shard_offset(name, view, spec)
-        if start is None:
-            return None
-        offset = tuple(a + b for a, b in zip(offset, start, strict=True))
-        if view.numel() == 0 and view.ndim != len(whole):
-            view = view.new_empty((0,) * len(whole))
-    check_memory(name, view)
-    return name, view, shape, offset
+    if spec is None:
+        return [(name, view, shape, offset)]
+    shard = _dtensor.locate(name, view, spec)
+    if shard is None:
+        return []
+    part = Part(name, shape, offset, list(map(range, whole)), range(len(whole)))
+    # An empty piece still has its name and shape checked.
+    return list(cut(shard, part)) or [(name, view.new_empty(origin), shape, offset)]
 
 
 def check_memory(name: str, view: torch.Tensor) -> None:
