@@ -5,6 +5,7 @@ from librefit._errors import MismatchError, PeerError, RefitError, RefitTimeout,
 from librefit._peers import Receiver, Report, Sender
 from librefit._pieces import Piece
 from librefit._share import share
+from librefit._transformers import from_transformers
 
 __all__ = [
     "Delivery",
@@ -17,5 +18,6 @@ __all__ = [
     "Report",
     "Sender",
     "UsageError",
+    "from_transformers",
     "share",
 ]
