@@ -2,6 +2,7 @@
 
 from librefit._delivery import Delivery
 from librefit._errors import MismatchError, PeerError, RefitError, RefitTimeout, UsageError
+from librefit._lora import merged_lora
 from librefit._peers import Receiver, Report, Sender
 from librefit._pieces import Piece
 from librefit._share import share
@@ -19,5 +20,6 @@ __all__ = [
     "Sender",
     "UsageError",
     "from_transformers",
+    "merged_lora",
     "share",
 ]
