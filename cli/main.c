@@ -1,6 +1,7 @@
+#include "complain.h"
+#include "mem.h"
 #include "push.h"
 
-#include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,16 +11,18 @@ int main(int argc, char **argv)
     const char *command = argc > 1 ? argv[1] : "";
     if (strcmp(command, "push") == 0)
         return push_command(argc - 1, argv + 1);
+    if (strcmp(command, "mem") == 0)
+        return mem_command(argc - 1, argv + 1);
     if (strcmp(command, "--version") == 0) {
         puts("refit " REFIT_RELEASE);
         return EXIT_SUCCESS;
     }
     if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0) {
-        fputs(push_usage, stdout);
+        printf("%s\n%s", push_usage, mem_usage);
         return EXIT_SUCCESS;
     }
     if (argc > 1)
         warnx("there is no command '%s'", command);
-    fputs(push_usage, stderr);
+    fprintf(stderr, "%s\n%s", push_usage, mem_usage);
     return EXIT_USAGE;
 }

@@ -1,8 +1,6 @@
 #ifndef CLI_PUSH_H
 #define CLI_PUSH_H
 
-#define EXIT_USAGE 2
-
 extern const char push_usage[];
 
 /* Runs `refit push`, whose own name is argv[0], and returns the exit status. */

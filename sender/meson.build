@@ -1,7 +1,9 @@
 sender_archive = static_library('refit_sender_objects',
-  'coordinator.c', 'dispatch.c', 'feed.c', 'follower.c', 'gather.c', 'leash.c', 'ledger.c',
-  'membership.c', 'nccl.c', 'outlet.c', 'pulse.c', 'region.c', 'registry.c', 'roster.c', 'sender.c',
-  'source.c', 'station.c', 'update.c',
+  'coordinator.c', 'dispatch.c', 'feed.c', 'follower.c', 'gather.c', 'membership.c', 'nccl.c',
+  'outlet.c', 'pulse.c', 'roster.c', 'sender.c', 'source.c', 'station.c', 'update.c',
+  'region/gpu_offload.c', 'region/host_offload.c', 'region/leash.c', 'region/offload.c',
+  'region/pinned.c', 'region/region.c', 'region/registry.c', 'region/stash.c',
+  'usage/format.c', 'usage/host.c', 'usage/ledger.c', 'usage/nvml.c', 'usage/report.c',
   dependencies: core,
   gnu_symbol_visibility: 'hidden',
 )

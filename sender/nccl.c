@@ -1,6 +1,7 @@
 #include "nccl.h"
 
 #include "base/error.h"
+#include "base/system.h"
 #include "copy/hash.h"
 
 #include <dlfcn.h>
@@ -41,24 +42,21 @@ static int loaded_version;
 /* Loading a copy of our own choice could displace the one that a framework loads later. */
 static int load(void)
 {
-    const struct {
-        const char *name;
-        void *home;
-    } entries[] = {{"ncclGetVersion", &nccl.get_version},
-                   {"ncclGetErrorString", &nccl.get_error_string},
-                   {"ncclGetUniqueId", &nccl.get_unique_id},
-                   {"ncclCommInitRankConfig", &nccl.init},
-                   {"ncclCommGetAsyncError", &nccl.get_async_error},
-                   {"ncclCommAbort", &nccl.abort},
-                   {"ncclGroupStart", &nccl.group_start},
-                   {"ncclGroupEnd", &nccl.group_end},
-                   {"ncclSend", &nccl.send},
-                   {"ncclRecv", &nccl.receive}};
+    const rf_symbol symbols[] = {{"ncclGetVersion", &nccl.get_version},
+                                 {"ncclGetErrorString", &nccl.get_error_string},
+                                 {"ncclGetUniqueId", &nccl.get_unique_id},
+                                 {"ncclCommInitRankConfig", &nccl.init},
+                                 {"ncclCommGetAsyncError", &nccl.get_async_error},
+                                 {"ncclCommAbort", &nccl.abort},
+                                 {"ncclGroupStart", &nccl.group_start},
+                                 {"ncclGroupEnd", &nccl.group_end},
+                                 {"ncclSend", &nccl.send},
+                                 {"ncclRecv", &nccl.receive},
+                                 {0}};
     const char *path = getenv("REFIT_NCCL");
     void *library = path ? dlopen(path, RTLD_NOW) : dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD);
-    for (size_t i = 0; i < sizeof entries / sizeof *entries; i++)
-        if (!library || !(*(void **)entries[i].home = dlsym(library, entries[i].name)))
-            return 0;
+    if (!rf_find_symbols(library, symbols))
+        return 0;
     int version = 0;
     nccl.get_version(&version);
     return version < NCCL_OLDEST_VERSION ? 0 : version;

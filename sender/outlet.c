@@ -1,7 +1,7 @@
 #include "outlet.h"
 
 #include "base/system.h"
-#include "ledger.h"
+#include "usage/ledger.h"
 
 /* On the host, large enough to keep hand-overs cheap, and small enough to be unpacked from the
  * cache. On a GPU each hand-over switches between two processes, so there they must be rare. */

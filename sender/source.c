@@ -4,7 +4,7 @@
 #include "memory/host_memory.h"
 #include "memory/lease.h"
 #include "nccl.h"
-#include "registry.h"
+#include "region/registry.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 
 #include "base/system.h"
 #include "memory/lease.h"
-#include "registry.h"
+#include "region/registry.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

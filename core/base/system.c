@@ -1,5 +1,6 @@
 #include "base/system.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <signal.h>
 #include <time.h>
@@ -27,6 +28,14 @@ int rf_core_count(void)
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
         return CPU_SETSIZE; /* it fails only when there are more cores than the set holds */
     return CPU_COUNT(&allowed);
+}
+
+bool rf_find_symbols(void *library, const rf_symbol *symbols)
+{
+    for (; symbols->name; symbols++)
+        if (!library || !(*(void **)symbols->home = dlsym(library, symbols->name)))
+            return false;
+    return true;
 }
 
 int rf_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)

@@ -1,6 +1,11 @@
 /* Stands for this whole folder in a build without nvcc. */
 #include "base/error.h"
-#include "cuda/gpu.h"
+#include "cuda/census.h"
+
+int rf_count_gpus(void)
+{
+    return 0;
+}
 
 refit_status rf_gpu_open(refit_memory name, rf_gpu **out, refit_error *error)
 {

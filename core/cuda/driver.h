@@ -14,10 +14,12 @@
     X(cuGetErrorString, 6000)                                                                      \
     X(cuDeviceGetCount, 2000)                                                                      \
     X(cuDeviceGet, 2000)                                                                           \
+    X(cuDeviceGetName, 2000)                                                                       \
     X(cuDeviceGetUuid, 11040)                                                                      \
     X(cuDeviceCanAccessPeer, 4000)                                                                 \
     X(cuDevicePrimaryCtxRetain, 7000)                                                              \
     X(cuDevicePrimaryCtxRelease, 11000)                                                            \
+    X(cuDevicePrimaryCtxGetState, 7000)                                                            \
     X(cuCtxPushCurrent, 4000)                                                                      \
     X(cuCtxPopCurrent, 4000)                                                                       \
     X(cuCtxSynchronize, 2000)                                                                      \
@@ -38,6 +40,7 @@
     X(cuEventSynchronize, 2000)                                                                    \
     X(cuMemcpyAsync, 4000)                                                                         \
     X(cuMemsetD8Async, 3020)                                                                       \
+    X(cuMemGetInfo, 3020)                                                                          \
     X(cuMemGetAddressRange, 3020)                                                                  \
     X(cuPointerGetAttribute, 4000)                                                                 \
     X(cuMemHostRegister, 6050)                                                                     \

@@ -6,9 +6,14 @@
 
 static _Thread_local CUstreamCaptureMode callers_capture_mode;
 
+bool rf_gpu_is_inherited(const rf_gpu *gpu)
+{
+    return gpu->process != getpid();
+}
+
 bool rf_gpu_enter(const rf_gpu *gpu)
 {
-    if (gpu->process != getpid() || rf_driver.cuCtxPushCurrent(gpu->context) != CUDA_SUCCESS)
+    if (rf_gpu_is_inherited(gpu) || rf_driver.cuCtxPushCurrent(gpu->context) != CUDA_SUCCESS)
         return false;
     /* Otherwise our calls would break a graph that another thread is capturing. */
     callers_capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -66,7 +71,7 @@ refit_status rf_gpu_open(refit_memory name, rf_gpu **out, refit_error *error)
 
 void rf_gpu_close(rf_gpu *gpu)
 {
-    if (gpu->context && gpu->process == getpid())
+    if (gpu->context && !rf_gpu_is_inherited(gpu))
         rf_driver.cuDevicePrimaryCtxRelease(gpu->device);
     free(gpu);
 }

@@ -20,6 +20,9 @@ refit_status rf_gpu_open(refit_memory name, rf_gpu **out, refit_error *error);
 /* Everything made on it must be gone. */
 RF_NEEDS_GPU void rf_gpu_close(rf_gpu *gpu);
 
+/* True in a forked child, where CUDA cannot be used. */
+RF_NEEDS_GPU bool rf_gpu_is_inherited(const rf_gpu *gpu);
+
 RF_NEEDS_GPU const rf_memory *rf_gpu_memory(const rf_gpu *gpu);
 RF_NEEDS_GPU const uint64_t *rf_gpu_uuid(const rf_gpu *gpu); /* two words */
 

@@ -32,7 +32,7 @@ fat_binary = custom_target(
     '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
 )
 
-cuda_sources = files('driver.c', 'gpu.c', 'gpu_executor.c', 'gpu_memory.c', 'stream.c')
+cuda_sources = files('census.c', 'driver.c', 'gpu.c', 'gpu_executor.c', 'gpu_memory.c', 'stream.c')
 cuda_sources += custom_target(
   input: fat_binary,
   output: 'fat_binary.c',

@@ -86,10 +86,9 @@ static refit_status populate(const rf_mapping *mapping, uint64_t offset, uint64_
     return REFIT_OK;
 }
 
-void rf_host_punch(const rf_mapping *mapping, uint64_t offset, uint64_t bytes)
+void rf_punch_file(int file, uint64_t offset, uint64_t bytes)
 {
-    fallocate(rf_host_file(mapping), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-              (off_t)bytes);
+    fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)bytes);
 }
 
 static refit_status import(const rf_mapping *mapping, size_t chunk, int descriptor, bool writable,

@@ -18,8 +18,8 @@ static inline int rf_host_file(const rf_mapping *mapping)
 refit_status rf_host_map_file(const rf_mapping *mapping, int file, bool writable,
                               refit_error *error);
 
-/* Frees the pages that lie wholly inside a range, and zeroes all of it. */
-void rf_host_punch(const rf_mapping *mapping, uint64_t offset, uint64_t bytes);
+/* Frees the pages that lie wholly inside a range of a file, and zeroes all of it. */
+void rf_punch_file(int file, uint64_t offset, uint64_t bytes);
 
 /* Fails if a sample of the layout's host pieces cannot be read, as when an engine is asleep. */
 refit_status rf_host_check_awake(const rf_layout *layout, refit_error *error);

@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
-import torch
 import torch.distributed as dist
 
-from librefit import _delivery, _native
+from librefit import _delivery, _native, _storage
 from librefit._delivery import Delivery, Loader
 from librefit._errors import UsageError
 from librefit._pieces import Source, is_function
@@ -58,6 +57,8 @@ def _positive(name: str, value: _Argument | None) -> _Argument | Literal[0]:
 class _Hooks:
     """What the C side asks for during an update."""
 
+    stream = staticmethod(_storage.current_stream)
+
     def __init__(
         self, source: Source | None, skip: str | Iterable[str] | None, loader: Loader | None = None
     ) -> None:
@@ -72,9 +73,6 @@ class _Hooks:
         self.look = self.survey.look
         # A function may be costly or collective, so it is called only for updates.
         self.first_pieces = None if is_function(source) else self.look()[1]
-
-    def stream(self, gpu: int) -> int:
-        return int(torch.cuda.current_stream(gpu).cuda_stream)
 
     def announce(self, tensors: list[tuple[str, list[int], int]]) -> None:
         offered = _delivery.read_offer(tensors)
@@ -179,8 +177,8 @@ class Receiver(_Peer):
     and `skip` are as for `Sender`.
 
     `load` is called once in each update, after the writes in place and before the commit, with an
-    iterator of (name, tensor) for the destination's `Delivery` items. It must take them all, and may
-    keep them. A destination of None delivers everything that the trainer has.
+    iterator of (name, tensor) for the destination's `Delivery` items. It must take them all, and
+    may keep them. A destination of None delivers everything that the trainer has.
     """
 
     def __init__(

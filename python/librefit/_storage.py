@@ -18,6 +18,11 @@ def memory_of(device: torch.device) -> int:
     return 1 + (torch.cuda.current_device() if device.index is None else device.index)
 
 
+def current_stream(gpu: int) -> int:
+    """Return the CUstream that PyTorch is using on that GPU in this thread."""
+    return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+
 def wrap(address: int, size: int, device: torch.device, owner: object) -> torch.UntypedStorage:
     """Return a storage on that memory, which keeps `owner` alive."""
     if device.type == "cpu":

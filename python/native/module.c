@@ -18,6 +18,11 @@ PyObject *native_raise(refit_status status, const refit_error *error)
     return NULL;
 }
 
+PyObject *native_result(refit_status status, const refit_error *error)
+{
+    return status == REFIT_OK ? Py_NewRef(Py_None) : native_raise(status, error);
+}
+
 PyObject *native_refuse(const char *format, ...)
 {
     refit_error error;
@@ -46,13 +51,15 @@ static int add_type(PyObject *module, PyType_Spec *spec)
 static int execute(PyObject *module)
 {
     bool failed = native_load_tensor_api() < 0 || add_type(module, &native_peer_spec) < 0 ||
-                  add_type(module, &native_region_spec) < 0;
+                  add_type(module, &native_region_spec) < 0 ||
+                  add_type(module, &native_stash_spec) < 0;
     return failed ? -1 : 0;
 }
 
 PyMODINIT_FUNC PyInit__native(void)
 {
     static PyMethodDef functions[] = {{"fingerprint", native_fingerprint, METH_VARARGS, NULL},
+                                      {"memory_report", native_memory_report, METH_O, NULL},
                                       {"dtype", native_dtype, METH_O, NULL},
                                       {0}};
     static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0}};

@@ -9,6 +9,9 @@
 /* Raises the librefit exception for `status`, unless a hook has raised one. Returns NULL. */
 PyObject *native_raise(refit_status status, const refit_error *error);
 
+/* Returns None for success, and otherwise raises. */
+PyObject *native_result(refit_status status, const refit_error *error);
+
 /* Raises UsageError. Returns NULL. */
 PyObject *native_refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -23,6 +26,9 @@ PyObject *native_dtype(PyObject *module, PyObject *object);
  * with PyMem_Free. */
 refit_piece *native_pieces(PyObject *list, size_t *count);
 
-extern PyType_Spec native_peer_spec, native_region_spec;
+/* usage.c */
+PyObject *native_memory_report(PyObject *module, PyObject *ask);
+
+extern PyType_Spec native_peer_spec, native_region_spec, native_stash_spec;
 
 #endif

@@ -183,7 +183,7 @@ static PyObject *peer_fetch(peer *self, PyObject *address)
     PyThreadState *thread = PyEval_SaveThread();
     refit_status status = plugin()->fetch(self->receiver, data, &error);
     PyEval_RestoreThread(thread);
-    return status == REFIT_OK ? Py_NewRef(Py_None) : native_raise(status, &error);
+    return native_result(status, &error);
 }
 
 static PyObject *peer_state(peer *self, PyObject *unused)

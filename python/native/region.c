@@ -1,6 +1,6 @@
 #include "native.h"
 
-#include <refit/region.h>
+#include <refit/offload.h>
 
 typedef struct region_object {
     PyObject_HEAD
@@ -48,7 +48,7 @@ static PyObject *region_store(region_object *self, PyObject *arguments)
     refit_status status =
         refit_region_store(self->region, (size_t)offset, (void *)address, (size_t)bytes, &error);
     PyEval_RestoreThread(thread);
-    return status == REFIT_OK ? Py_NewRef(Py_None) : native_raise(status, &error);
+    return native_result(status, &error);
 }
 
 static PyObject *region_discard(region_object *self, PyObject *arguments)
@@ -60,7 +60,40 @@ static PyObject *region_discard(region_object *self, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+static PyObject *region_offload(region_object *self, PyObject *arguments)
+{
+    int mode;
+    const char *folder;
+    if (!PyArg_ParseTuple(arguments, "iy", &mode, &folder))
+        return NULL;
+    refit_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    refit_status status = refit_region_offload(self->region, (refit_offload_mode)mode,
+                                               folder[0] ? folder : NULL, &error);
+    PyEval_RestoreThread(thread);
+    return native_result(status, &error);
+}
+
+static PyObject *region_restore(region_object *self, PyObject *unused)
+{
+    (void)unused;
+    refit_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    refit_status status = refit_region_restore(self->region, &error);
+    PyEval_RestoreThread(thread);
+    return native_result(status, &error);
+}
+
+static PyObject *region_resident(region_object *self, PyObject *unused)
+{
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(refit_region_measure(self->region).resident);
+}
+
 static PyMethodDef methods[] = {
+    {"offload", (PyCFunction)region_offload, METH_VARARGS, NULL},
+    {"restore", (PyCFunction)region_restore, METH_NOARGS, NULL},
+    {"resident", (PyCFunction)region_resident, METH_NOARGS, NULL},
     {"address", (PyCFunction)region_address, METH_NOARGS, NULL},
     {"store", (PyCFunction)region_store, METH_VARARGS, NULL},
     {"discard", (PyCFunction)region_discard, METH_VARARGS, NULL},

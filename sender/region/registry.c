@@ -1,4 +1,4 @@
-#include "registry.h"
+#include "region/registry.h"
 
 #include "base/error.h"
 #include "base/fork.h"
@@ -70,6 +70,7 @@ uint64_t rf_registry_epoch(void)
 static bool locate_piece(rf_layout *layout, rf_piece *piece, int32_t *numbers)
 {
     piece->region = RF_NO_REGION;
+    piece->detour = 0;
     size_t after = count_up_to(piece->address);
     if (after == 0 || !rf_piece_has_memory(piece))
         return true;
@@ -78,6 +79,10 @@ static bool locate_piece(rf_layout *layout, rf_piece *piece, int32_t *numbers)
     if (region->mapping.memory->processor != piece->processor ||
         !rf_region_holds(region, piece->region_offset, rf_piece_span(piece)))
         return true;
+    if (region->gpu && region->residence == RF_SAVED)
+        piece->detour = region->backup.on_gpu - region->mapping.address;
+    if (region->gpu ? region->residence != RF_RESIDENT : region->residence == RF_SAVED)
+        return true; /* there is nothing that a receiver could map */
 
     if (numbers[after - 1] == 0) {
         if (!RF_APPEND(&layout->regions, rf_mapping_name(&region->mapping)))
@@ -111,4 +116,19 @@ int rf_registry_lend(uint64_t id, uint64_t chunk)
                                            : rf_mapping_export(&(*region)->mapping, chunk);
     rf_process_unlock();
     return descriptor;
+}
+
+refit_region_usage rf_registry_measure(refit_memory memory)
+{
+    refit_region_usage sum = {0};
+    rf_process_lock();
+    RF_EACH (region, &regions) {
+        if ((*region)->name != memory)
+            continue;
+        refit_region_usage usage = refit_region_measure(*region);
+        sum.resident += usage.resident;
+        sum.offloaded += usage.offloaded;
+    }
+    rf_process_unlock();
+    return sum;
 }

@@ -1,4 +1,4 @@
-#include "ledger.h"
+#include "usage/ledger.h"
 
 static _Atomic int64_t counts[REFIT_LAST_CUDA + 1][RF_TAGS];
 

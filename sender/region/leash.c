@@ -1,4 +1,4 @@
-#include "leash.h"
+#include "region/leash.h"
 
 #include "base/error.h"
 #include "base/fork.h"
