@@ -26,4 +26,5 @@ endif
 
 if get_option('tests')
   subdir('tests/c')
+  subdir('tests/double')
 endif
