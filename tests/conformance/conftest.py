@@ -1,0 +1,51 @@
+import contextlib
+import gc
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("ranks")
+
+import backends  # noqa: E402
+import driver  # noqa: E402
+from ranks import Job, no_leaks  # noqa: E402
+
+
+def pytest_report_header():
+    return f"backend: {backends.BACKEND}"
+
+
+def pytest_collection_finish():
+    backends.start()
+    gc.freeze()  # keeps the collections that look for leaks quick
+
+
+@pytest.fixture(autouse=True)
+def machine(monkeypatch):
+    """Give each test its own double, and fail the test if it breaks a rule or leaks a handle."""
+    if backends.BACKEND != "double":
+        yield
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        log.touch()
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setenv("DOUBLE_MACHINE", folder)
+        monkeypatch.setenv("DOUBLE_LOG", str(log))
+        monkeypatch.setenv("REFIT_NCCL", str(driver.double_folder() / "libnccl.so.2"))
+        with no_leaks():
+            yield
+            assert log.read_text() == ""
+
+
+@pytest.fixture
+def job(machine):
+    # pytest's own folders are too long for a socket's path.
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        yield Job(f"ipc://{folder}/refit", stack)
+
+
+@pytest.fixture(params=[False, True], ids=["bucket", "direct"])
+def shared(request):
+    return request.param
