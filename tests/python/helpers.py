@@ -13,6 +13,12 @@ import torch
 
 MIB = 1 << 20
 POISON = 0xA5
+FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
+OTHERS = [
+    *(torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz),
+    *(torch.float8_e8m0fnu, torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+]
 
 spawner = multiprocessing.get_context("forkserver")
 spawner.set_forkserver_preload(["helpers", "pytest"])
@@ -24,6 +30,28 @@ def values(name, shape, version=1, dtype=torch.bfloat16):
     if dtype.is_floating_point:
         return torch.randn(shape, generator=generator).to(dtype)
     return torch.randint(0, 2 if dtype == torch.bool else 100, shape, generator=generator).to(dtype)
+
+
+def awkward_floats(dtype):
+    """Random bits, every 16-bit value, and the values at and beside each rounding boundary."""
+    every_half = torch.arange(1 << 16, dtype=torch.int32).to(torch.int16)
+    generator = torch.Generator().manual_seed(0)
+    noise = torch.randint(256, (1 << 20,), dtype=torch.uint8, generator=generator)
+    parts = [noise.view(dtype)]
+    for half in (torch.float16, torch.bfloat16):
+        grid = every_half.view(half).to(dtype)
+        middles = grid[1:] / 2 + grid[:-1] / 2
+        parts += [grid, middles, middles.nextafter(grid[1:]), middles.nextafter(grid[:-1])]
+    return torch.cat(parts)
+
+
+def cut(rng, box, depth=3):
+    if not box or depth == 0 or rng.random() < 0.25:
+        return [box]
+    dim = rng.randrange(len(box))
+    at = rng.randint(box[dim].start, box[dim].stop)
+    halves = slice(box[dim].start, at), slice(at, box[dim].stop)
+    return [part for h in halves for part in cut(rng, (*box[:dim], h, *box[dim + 1 :]), depth - 1)]
 
 
 def poisoned(shape, dtype=torch.bfloat16):

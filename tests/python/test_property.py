@@ -5,23 +5,18 @@ import random
 import librefit
 import pytest
 import torch
-from helpers import bits, exact, poisoned, untouched, update, values
-
-FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
-OTHERS = [
-    *(torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz),
-    *(torch.float8_e8m0fnu, torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
-]
-
-
-def cut(rng, box, depth=3):
-    if not box or depth == 0 or rng.random() < 0.25:
-        return [box]
-    dim = rng.randrange(len(box))
-    at = rng.randint(box[dim].start, box[dim].stop)
-    halves = slice(box[dim].start, at), slice(at, box[dim].stop)
-    return [part for h in halves for part in cut(rng, (*box[:dim], h, *box[dim + 1 :]), depth - 1)]
+from helpers import (
+    FLOATS,
+    OTHERS,
+    awkward_floats,
+    bits,
+    cut,
+    exact,
+    poisoned,
+    untouched,
+    update,
+    values,
+)
 
 
 class Holding:
@@ -92,15 +87,7 @@ def test_any_layout_to_any_other(rig, seed):
 @pytest.mark.parametrize("to", FLOATS)
 @pytest.mark.parametrize("source_type", FLOATS)
 def test_casts_match_pytorch_on_any_bits(rig, route, source_type, to):
-    every_half = torch.arange(1 << 16, dtype=torch.int32).to(torch.int16)
-    generator = torch.Generator().manual_seed(0)
-    noise = torch.randint(256, (1 << 20,), dtype=torch.uint8, generator=generator)
-    parts = [noise.view(source_type)]
-    for half in (torch.float16, torch.bfloat16):
-        grid = every_half.view(half).to(source_type)
-        middles = grid[1:] / 2 + grid[:-1] / 2
-        parts += [grid, middles, middles.nextafter(grid[1:]), middles.nextafter(grid[:-1])]
-    source = torch.cat(parts)
+    source = awkward_floats(source_type)
     destination, expected = poisoned(source.shape, to), source.to(to)
     update(rig.sender({"w": source}, route), rig.receiver({"w": destination}))
     nan = expected.isnan()
