@@ -26,5 +26,7 @@ endif
 
 if get_option('tests')
   subdir('tests/c')
-  subdir('tests/double')
+  if nvcc.found()
+    subdir('tests/double')
+  endif
 endif

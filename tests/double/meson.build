@@ -1,17 +1,9 @@
 # Stand-ins for NVIDIA's libraries. They are never installed.
-toolkit = dependency('cuda', modules: [], include_type: 'system', required: false)
-if not toolkit.found()
-  subdir_done()
-endif
-
 double_needs = declare_dependency(
   include_directories: [public_headers, include_directories('.', '../../core')],
   # A real library may be in the process too, with the same names.
   link_args: '-Wl,-Bsymbolic',
-  dependencies: [
-    toolkit.partial_dependency(compile_args: true, includes: true),
-    dependency('threads'),
-  ],
+  dependencies: [cuda_headers, dependency('threads')],
 )
 
 double_driver = shared_library('cuda',
@@ -29,7 +21,7 @@ shared_library('nvidia-ml', 'machine.c', 'nvml.c', dependencies: double_needs, s
 
 double_tests = files('tests/fixture.c', 'tests/test_memory.c', 'tests/test_streams.c')
 double_libraries = [double_driver]
-if cc.has_header('nccl.h', dependencies: toolkit)
+if cc.has_header('nccl.h', dependencies: cuda_headers)
   double_tests += files('tests/test_nccl.c')
   double_libraries += shared_library('nccl',
     'nccl/comm.c', 'nccl/group.c', 'nccl/mesh.c', 'nccl/transfer.c',
