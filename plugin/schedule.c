@@ -48,6 +48,7 @@ typedef struct builder {
     /* The index, plus one, of the flow for each sender and lane; the direct ones come first. */
     size_t (*numbers)[RF_LANES];
     refit_error *error;
+    bool blames_mapping; /* in the tally's reason */
 } builder;
 
 static const rf_claim *claim_of(const rf_schedule *schedule, rf_move move)
@@ -74,12 +75,17 @@ static rf_flow *flow_for(builder *b, int sender, const rf_claim *claim)
     return *number ? &b->schedule->flows.items[*number - 1] : NULL;
 }
 
-static void explain_route(rf_tally *tally, const rf_claim *claim, const rf_piece *source,
-                          int sender)
+/* A GPU that cannot be mapped costs the most, so that reason displaces any other. */
+static void explain_route(builder *b, const rf_claim *claim, const rf_piece *source, int sender)
 {
-    if (claim->kind != RF_CLAIM_DIRECT && !tally->why[0])
-        rf_append(tally->why, sizeof tally->why, "'%s' on sender rank %d, for one: %s",
-                  source->name, sender, rf_lanes[claim->lane].why);
+    rf_tally *tally = &b->schedule->tally;
+    bool unmapped = claim->lane == RF_LANE_BOUNCE || claim->lane == RF_LANE_GATHER;
+    if (claim->kind == RF_CLAIM_DIRECT || b->blames_mapping || (tally->why[0] && !unmapped))
+        return;
+    b->blames_mapping = unmapped;
+    tally->why[0] = '\0';
+    rf_append(tally->why, sizeof tally->why, "'%s' on sender rank %d, for one: %s", source->name,
+              sender, rf_lanes[claim->lane].why);
 }
 
 static refit_status add_copy(builder *b, int sender, const rf_claim *claim, rf_flow **out)
@@ -94,7 +100,7 @@ static refit_status add_copy(builder *b, int sender, const rf_claim *claim, rf_f
     if (claim->kind == RF_CLAIM_DIRECT)
         from = rf_piece_side(source, rf_origin_find_region(origin, source)->address +
                                          source->region_offset);
-    explain_route(&b->schedule->tally, claim, source, sender);
+    explain_route(b, claim, source, sender);
     RF_TRY(rf_table_add(&flow->table, &claim->box, rf_local_side(piece), from, b->error));
     if (!piece->delivered)
         flow->in_place_end = flow->table.end;
@@ -169,7 +175,7 @@ static refit_status add_moves(builder *b)
 refit_status rf_schedule_build(rf_schedule *schedule, const rf_node *node,
                                const rf_origins *origins, int relay, refit_error *error)
 {
-    builder b = {schedule, &node->holdings.layout, origins, relay, NULL, error};
+    builder b = {schedule, &node->holdings.layout, origins, relay, NULL, error, false};
     b.numbers = calloc(origins->count + 1, sizeof *b.numbers);
     refit_status status = b.numbers ? add_moves(&b) : rf_fail_memory(error, "a copy table");
     free(b.numbers);
