@@ -5,6 +5,7 @@ PyTorch cannot compute on the double.
 """
 
 import contextlib
+import ctypes
 import functools
 import os
 import threading
@@ -14,6 +15,7 @@ from types import SimpleNamespace
 import driver
 import pytest
 import torch
+from librefit import _storage
 
 BACKEND = os.environ.setdefault("REFIT_BACKEND", "double")
 HOST = None
@@ -24,6 +26,7 @@ needs_double = pytest.mark.skipif(BACKEND != "double", reason="it steers or insp
 needs_gpu = pytest.mark.skipif(BACKEND != "gpu", reason="it needs PyTorch's own CUDA allocator")
 
 _SLOWEST_CLOCK_HZ = 1e9
+_DLPACK_CUDA, _DLPACK_DEVICE_AT = 2, 8
 
 
 @functools.cache
@@ -52,6 +55,17 @@ def _allocate_with_torch(size, skew, device):
     return whole.new_empty(0).set_(whole.untyped_storage()[skew:]) if skew else whole
 
 
+def _cuda_bytes(address, size, device, owner=None):
+    """Describe the memory as the host's, and then change the device in DLPack's struct."""
+    memory = (ctypes.c_uint8 * size).from_address(address)
+    memory.owner = owner
+    capsule = torch.utils.dlpack.to_dlpack(torch.frombuffer(memory, dtype=torch.uint8))
+    opener = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    struct = opener(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    (ctypes.c_int32 * 2).from_address(struct + _DLPACK_DEVICE_AT)[:] = _DLPACK_CUDA, device.index
+    return torch.from_dlpack(capsule)
+
+
 class HostMemory:
     def allocate(self, size, skew=0, allocator="torch"):
         """Return `size` bytes that start `skew` bytes past an aligned address."""
@@ -59,7 +73,13 @@ class HostMemory:
 
     def write(self, flat, data, delay=0):
         """Write on this thread's stream, `delay` seconds from now, and do not wait for that."""
-        flat.copy_(data)
+        self.copy(flat, data)
+
+    def copy(self, to, source):
+        to.copy_(source)
+
+    def stall(self, seconds):
+        pass
 
     def read(self, flat):
         return flat.clone()
@@ -85,7 +105,7 @@ class _CudaMemory:
 
     def allocate(self, size, skew=0, allocator="torch"):
         allocate = {"torch": self._allocate_plain, "vmm": self._map, "pool": self._draw}[allocator]
-        return self._wrap(allocate(skew + size) + skew, size)
+        return _cuda_bytes(allocate(skew + size) + skew, size, self.device)
 
     def _allocate_plain(self, size):
         address = self.context.make("cuMemAlloc_v2", size)
@@ -102,12 +122,6 @@ class _CudaMemory:
         self._stack.callback(self.context.call, "cuMemFree_v2", address)
         return address
 
-    def _wrap(self, address, size):
-        storage = torch._C._construct_storage_from_data_pointer(address, self.device, size)
-        layout = {"size": (size,), "stride": (1,), "storage_offset": 0, "dtype": torch.uint8}
-        place = {"data_ptr": address, "nbytes": size, "device": self.device}
-        return torch._C._construct_CUDA_Tensor_From_Storage_And_Metadata(layout | place, storage)
-
     def copy(self, to, source):
         self.context.call("cuMemcpyAsync", to.data_ptr(), source.data_ptr(), to.nbytes, self.stream)
 
@@ -115,7 +129,7 @@ class _CudaMemory:
         if delay:  # an upload from pageable memory could block the host until the stall ends
             staged = self.allocate(flat.nbytes)
             self.copy(staged, data)
-            self._stall(delay)
+            self.stall(delay)
             data = staged
         self.copy(flat, data)
 
@@ -125,12 +139,13 @@ class _CudaMemory:
         self.context.call("cuStreamSynchronize", self.stream)
         return data
 
-    def capture(self, work):
-        """Capture what `work` queues as a graph, and return a function that replays it."""
-        context, graph = self.context, driver.c_uint64()
-        context.call("cuStreamBeginCapture_v2", self.stream, driver.CAPTURE_THREAD_LOCAL)
-        work()
-        context.call("cuStreamEndCapture", self.stream, driver.byref(graph))
+    def begin_capture(self):
+        self.context.call("cuStreamBeginCapture_v2", self.stream, driver.CAPTURE_GLOBAL)
+
+    def end_capture(self):
+        """Return a function that replays the graph."""
+        context, graph = self.context, ctypes.c_uint64()
+        context.call("cuStreamEndCapture", self.stream, ctypes.byref(graph))
         replayable = context.make("cuGraphInstantiateWithFlags", graph, 0)
         context.call("cuGraphDestroy", graph)
         self._stack.callback(context.call, "cuGraphExecDestroy", replayable)
@@ -146,40 +161,54 @@ class GpuMemory(_CudaMemory):
     def _make_stream_current(self):
         return torch.cuda.stream(torch.cuda.ExternalStream(self.stream, self.device))
 
-    def _stall(self, seconds):
+    def stall(self, seconds):
         with torch.cuda.device(self.device):
             torch.cuda._sleep(int(seconds * _SLOWEST_CLOCK_HZ))
 
 
-class _Streams(threading.local):
+class _Current(threading.local):
     def __init__(self):
-        self.by_ordinal = {}
+        self.memories = {}
 
 
-_current = _Streams()
+_current = _Current()
 
 
 class DoubleMemory(_CudaMemory):
     @contextlib.contextmanager
     def _make_stream_current(self):
-        _current.by_ordinal[self.device.index] = self.stream
+        _current.memories[self.device.index] = self
         yield
-        del _current.by_ordinal[self.device.index]
+        del _current.memories[self.device.index]
 
-    def _stall(self, seconds):
+    def stall(self, seconds):
         driver.stall(self.context, self.stream, seconds)
 
 
-def _current_stream(device):
-    ordinal = device if isinstance(device, int) else torch.device(device).index
-    return SimpleNamespace(cuda_stream=_current.by_ordinal.get(ordinal, 0))
+def _current_stream(ordinal):
+    return SimpleNamespace(cuda_stream=_current.memories[ordinal].stream)
+
+
+def _empty(*size, dtype=None, device=None, _real=torch.empty, **options):
+    """As with PyTorch's cache, the memory's last user may still be queued on the current stream."""
+    if device is None or torch.device(device).type != "cuda":
+        return _real(*size, dtype=dtype, device=device, **options)
+    memory, like = _current.memories[device.index], _real(*size, dtype=dtype, device="meta")
+    flat = memory.allocate(max(like.nbytes, like.itemsize))
+    memory.write(flat, torch.zeros(flat.nbytes, dtype=torch.uint8))
+    return flat.view(like.dtype).as_strided(like.shape, like.stride())
+
+
+def _wrap(address, size, device, owner, _real=_storage.wrap):
+    if device.type == "cpu":
+        return _real(address, size, device, owner)
+    return _cuda_bytes(address, size, device, owner).untyped_storage()
 
 
 def _keep_torch_off_the_driver():
     """The CUDA runtime cannot start on the double, so PyTorch may only describe its memory."""
-    torch.cuda._lazy_init = lambda: None
-    torch.cuda.empty_cache = lambda: None
-    torch.cuda.current_stream = _current_stream
+    torch.cuda._lazy_init = torch.cuda.empty_cache = lambda: None
+    torch.cuda.current_stream, torch.empty, _storage.wrap = _current_stream, _empty, _wrap
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "CUDA initialization")
         torch._C._ensureCUDADeviceGuardSet()  # a guard that does nothing, so that slicing works

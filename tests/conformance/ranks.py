@@ -51,11 +51,11 @@ class Rank:
             holding.check(version)
 
     def take_part(self, version):
-        """Push or pull, and return the report or the error."""
+        """Push, or pull if an update comes soon. Return the report, the error or None."""
         try:
             if isinstance(self.peer, librefit.Sender):
                 return self.peer.push(version)
-            return self.peer.pull(wait=TIMEOUT)
+            return self.peer.pull(wait=0.05)
         except librefit.RefitError as error:
             return error.with_traceback(None)
 
@@ -100,6 +100,16 @@ class Threaded:
 
     def call(self, function, *arguments):
         return self.start(function, *arguments).result()
+
+    def start_pull(self, pushes):
+        """Pull until there is an outcome, or until those futures have ended without giving one."""
+        return self._thread.submit(self._pull, pushes)
+
+    def _pull(self, pushes):
+        while True:
+            ended = all(push.done() for push in pushes)
+            if (outcome := self._run(Rank.take_part, (None,))) or ended:
+                return outcome
 
     def close(self):
         with self._thread:
@@ -150,6 +160,11 @@ class Spawned(Threaded):
         result = super().call(function, *arguments)
         assert not isinstance(result, Died), f"the process died in {function.__name__}"
         return result
+
+    def kill(self):
+        self._died = True
+        self._process.kill()
+        self._process.join()
 
     def close(self):
         """Unless it has died, the process must end by itself and leak nothing."""
@@ -206,24 +221,23 @@ class Job:
         """One sender and one receiver that hold the same parts."""
         return self.sender(parts, environment, **options), self.receiver(parts, environment)
 
-    def forget(self, rank):
-        (self.senders if rank in self.senders else self.receivers).remove(rank)
-
     def settle(self):
         """Wait until every rank has made its tensors and its peer."""
         while self._joining:
             assert not isinstance(self._joining.pop().result(), Died)
 
     def step(self, delay=0):
-        """Give the trainer new values and poison the engines, `delay` seconds from now."""
+        """Give the trainer new values, `delay` seconds from now, and poison the engines."""
         self.settle()
         self.version += 1
         everywhere(self.senders, Rank.fill, self.version, delay)
-        everywhere(self.receivers, Rank.fill, None, delay)
+        everywhere(self.receivers, Rank.fill, None)
 
-    def attempt(self):
-        """Return each sender's and then each receiver's report or error."""
-        return everywhere(self.senders + self.receivers, Rank.take_part, self.version)
+    def attempt(self, push=Rank.take_part):
+        """Return each sender's and then each receiver's outcome."""
+        pushes = [sender.start(push, self.version) for sender in self.senders]
+        pulls = [receiver.start_pull(pushes) for receiver in self.receivers]
+        return [future.result() for future in pushes + pulls]
 
     def check(self, reports):
         assert all(isinstance(report, librefit.Report) for report in reports), reports
