@@ -17,10 +17,13 @@ double_driver = shared_library('cuda',
   soversion: '1',
 )
 
-shared_library('nvidia-ml', 'machine.c', 'nvml.c', dependencies: double_needs, soversion: '1')
+double_nvml = shared_library('nvidia-ml', 'machine.c', 'nvml.c',
+  dependencies: double_needs,
+  soversion: '1',
+)
 
 double_tests = files('tests/fixture.c', 'tests/test_memory.c', 'tests/test_streams.c')
-double_libraries = [double_driver]
+double_libraries = [double_driver, double_nvml]
 if cc.has_header('nccl.h', dependencies: cuda_headers)
   double_tests += files('tests/test_nccl.c')
   double_libraries += shared_library('nccl',

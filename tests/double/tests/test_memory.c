@@ -2,7 +2,6 @@
 
 #include "cuda/launch.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -153,6 +152,10 @@ Test(machine, visible_devices_are_renumbered)
     cr_assert(count == 2 && first.bytes[15] == 3 && second.bytes[15] == 2);
 }
 
+int nvmlInit_v2(void);
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device);
+int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, void *processes);
+
 Test(memory, nvml_lists_the_process_as_its_mode_says)
 {
     struct {
@@ -160,20 +163,15 @@ Test(memory, nvml_lists_the_process_as_its_mode_says)
         unsigned long long used;
         unsigned instances[2];
     } process;
-    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW), *device;
+    void *device;
     unsigned count = 0;
-    cr_assert(nvml);
-    int (*start)(void) = dlsym(nvml, "nvmlInit_v2");
-    int (*find)(unsigned, void **) = dlsym(nvml, "nvmlDeviceGetHandleByIndex_v2");
-    int (*list)(void *, unsigned *, void *) =
-        dlsym(nvml, "nvmlDeviceGetComputeRunningProcesses_v3");
     new_memory(GRANULE);
-    OK(start());
-    OK(find(0, &device));
-    cr_assert(list(device, &count, NULL) != 0 && count == 1);
-    OK(list(device, &count, &process));
+    OK(nvmlInit_v2());
+    OK(nvmlDeviceGetHandleByIndex_v2(0, &device));
+    cr_assert(nvmlDeviceGetComputeRunningProcesses_v3(device, &count, NULL) != 0 && count == 1);
+    OK(nvmlDeviceGetComputeRunningProcesses_v3(device, &count, &process));
     cr_assert(process.pid == (unsigned)getpid() && process.used == used());
     setenv("DOUBLE_NVML", "foreign-pids", 1);
-    OK(list(device, &count, &process));
+    OK(nvmlDeviceGetComputeRunningProcesses_v3(device, &count, &process));
     cr_assert_neq(process.pid, (unsigned)getpid());
 }

@@ -2,7 +2,11 @@
 
 #include <cudaTypedefs.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 TestSuite(streams, .init = start_driver, .fini = remove_machine, .timeout = 60);
 
@@ -61,6 +65,19 @@ Test(streams, contexts_and_handles_are_checked)
     BROKEN(cuMemAlloc(&memory, 1), CUDA_ERROR_INVALID_CONTEXT, "no context");
     OK(cuStreamDestroy(stream));
     BROKEN(cuStreamQuery(stream), CUDA_ERROR_INVALID_HANDLE, "not a live stream");
+}
+
+Test(streams, without_a_log_a_broken_rule_aborts)
+{
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_DUMPABLE, 0);
+        unsetenv("DOUBLE_LOG");
+        _exit(cuInit(1));
+    }
+    cr_assert_eq(waitpid(child, &status, 0), child);
+    cr_assert(WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
 }
 
 Test(streams, the_version_selects_the_abi)
