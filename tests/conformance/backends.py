@@ -25,7 +25,7 @@ needs_cuda = pytest.mark.skipif(BACKEND == "host", reason="it is about GPU memor
 needs_double = pytest.mark.skipif(BACKEND != "double", reason="it steers or inspects the double")
 needs_gpu = pytest.mark.skipif(BACKEND != "gpu", reason="it needs PyTorch's own CUDA allocator")
 
-_SLOWEST_CLOCK_HZ = 1e9
+_GPU_CLOCK_HZ = 2e9  # roughly
 _DLPACK_CUDA, _DLPACK_DEVICE_AT = 2, 8
 
 
@@ -95,9 +95,7 @@ class _CudaMemory:
         self.device, self.segments = torch.device("cuda", ordinal), []
         self._stack = contextlib.ExitStack()
         self.context = self._stack.enter_context(contextlib.closing(driver.Context(ordinal)))
-        self.stream = self.context.make("cuStreamCreate", driver.NON_BLOCKING)
-        self._stack.callback(self.context.call, "cuStreamDestroy_v2", self.stream)
-        self._stack.enter_context(self._make_stream_current())
+        self.stream = self._stack.enter_context(self._new_current_stream())
 
     def close(self):
         with self._stack:
@@ -158,12 +156,15 @@ class GpuMemory(_CudaMemory):
             return _allocate_with_torch(size, skew, self.device)
         return super().allocate(size, skew, allocator)
 
-    def _make_stream_current(self):
-        return torch.cuda.stream(torch.cuda.ExternalStream(self.stream, self.device))
+    @contextlib.contextmanager
+    def _new_current_stream(self):
+        stream = torch.cuda.Stream(self.device)
+        with torch.cuda.stream(stream):
+            yield stream.cuda_stream
 
     def stall(self, seconds):
         with torch.cuda.device(self.device):
-            torch.cuda._sleep(int(seconds * _SLOWEST_CLOCK_HZ))
+            torch.cuda._sleep(int(seconds * _GPU_CLOCK_HZ))
 
 
 class _Current(threading.local):
@@ -176,10 +177,12 @@ _current = _Current()
 
 class DoubleMemory(_CudaMemory):
     @contextlib.contextmanager
-    def _make_stream_current(self):
+    def _new_current_stream(self):
+        stream = self.context.make("cuStreamCreate", driver.NON_BLOCKING)
         _current.memories[self.device.index] = self
-        yield
+        yield stream
         del _current.memories[self.device.index]
+        self.context.call("cuStreamDestroy_v2", stream)
 
     def stall(self, seconds):
         driver.stall(self.context, self.stream, seconds)

@@ -1,5 +1,7 @@
 import contextlib
 import gc
+import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -21,13 +23,19 @@ def pytest_collection_finish():
     gc.freeze()  # keeps the collections that look for leaks quick
 
 
+def roomy_memory_folder():
+    """The double's memory is files, which are quicker to make there. None means the usual place."""
+    roomy = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 1 << 30
+    return "/dev/shm" if roomy else None
+
+
 @pytest.fixture(autouse=True)
 def machine(monkeypatch):
     """Give each test its own double, and fail the test if it breaks a rule or leaks a handle."""
     if backends.BACKEND != "double":
         yield
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=roomy_memory_folder()) as folder:
         log = Path(folder, "log")
         log.touch()
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

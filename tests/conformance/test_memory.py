@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import multiprocessing
 import struct
 
 import driver
@@ -59,8 +60,11 @@ def test_memory_that_cannot_be_exported_works_on_both_sides(job, shared, allocat
 
 @needs_gpu
 @pytest.mark.parametrize("setting", ["expandable_segments:True", "backend:cudaMallocAsync"])
-def test_pytorchs_other_allocators_work(job, shared, setting):
-    job.pair(across_chunks("torch"), {"PYTORCH_CUDA_ALLOC_CONF": setting}, shared=shared)
+def test_pytorchs_other_allocators_work(job, monkeypatch, shared, setting):
+    # PyTorch reads the setting as it is imported, so these ranks cannot be forked.
+    monkeypatch.setattr("ranks.spawner", multiprocessing.get_context("spawn"))
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", setting)
+    job.pair(across_chunks("torch"), {}, shared=shared)
     assert list(job.update(times=3)[0].routes) == ["direct" if shared else "bucket"]
 
 
