@@ -26,4 +26,7 @@ endif
 
 if get_option('tests')
   subdir('tests/c')
+  if nvcc.found()
+    subdir('tests/double')
+  endif
 endif
