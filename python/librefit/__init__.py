@@ -1,16 +1,24 @@
 """Move new weights from an RL trainer into a running inference server."""
 
+from librefit._activations import ActivationOffload
 from librefit._delivery import Delivery
 from librefit._errors import MismatchError, PeerError, RefitError, RefitTimeout, UsageError
 from librefit._lora import merged_lora
+from librefit._offload import Offloader, OffloadReport
 from librefit._peers import Receiver, Report, Sender
 from librefit._pieces import Piece
 from librefit._share import share
 from librefit._transformers import from_transformers
+from librefit._usage import DeviceUsage, MemoryReport, memory_report
 
 __all__ = [
+    "ActivationOffload",
     "Delivery",
+    "DeviceUsage",
+    "MemoryReport",
     "MismatchError",
+    "OffloadReport",
+    "Offloader",
     "PeerError",
     "Piece",
     "Receiver",
@@ -20,6 +28,7 @@ __all__ = [
     "Sender",
     "UsageError",
     "from_transformers",
+    "memory_report",
     "merged_lora",
     "share",
 ]
