@@ -55,19 +55,25 @@ def is_function(source: object) -> bool:
 
 
 def resolve(source: Any) -> Mapping[str, torch.Tensor] | Iterable[Any]:
-    """Reduce a function or modules to the dict or the list that it stands for now."""
+    """Reduce a function or a module to the dict or the list that it stands for now."""
     if is_function(source):
         source = source()
     if isinstance(source, torch.nn.Module):
         return tensors_of(source)
-    if isinstance(source, list | tuple) and source and isinstance(source[0], torch.nn.Module):
-        return merge_stages(map(tensors_of, source))
     if not isinstance(source, Iterable) or isinstance(source, str):
         raise UsageError(
             "expected a module, a dict of tensors, a list of pieces or a function that returns "
             f"one of these, not {type(source).__name__}"
         )
     return source
+
+
+def resolve_stages(source: Any) -> Mapping[str, torch.Tensor] | Iterable[Any]:
+    """As `resolve`, but a list of modules stands for one model, of which they are stages."""
+    weights = resolve(source)
+    if isinstance(weights, list | tuple) and weights and isinstance(weights[0], torch.nn.Module):
+        return merge_stages(map(tensors_of, weights))
+    return weights
 
 
 def tensors_of(module: object) -> dict[str, torch.Tensor]:

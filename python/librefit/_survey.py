@@ -14,7 +14,7 @@ import torch
 from librefit import _delivery, _dtensor, _native, _storage, _wrappers
 from librefit._delivery import Delivery
 from librefit._errors import UsageError
-from librefit._pieces import Piece, Source, check_entry, resolve
+from librefit._pieces import Piece, Source, check_entry, resolve_stages
 from librefit._shards import Adapted, Divider, Part, cut
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Survey:
         return views, pieces
 
     def _flatten(self) -> tuple[_Places, list[torch.Tensor]]:
-        weights = resolve(self._source)
+        weights = resolve_stages(self._source)
         names, views, boxes, deliveries = _columns(weights)
         if self._skips:
             wanted = list(map(self._wanted, map(str, names)))

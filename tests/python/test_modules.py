@@ -85,9 +85,9 @@ def stage(*kept):
 
 
 @pytest.mark.parametrize("idle", [stage(), {}, []])
-def test_stages_own_different_tensors_or_none(rig, route, idle):
+def test_stages_own_different_tensors_or_none(rig, idle):
     engine = blank_engine()
-    update(*rig.ranks([idle, [stage("0"), stage("2")], stage("1", "module")], [engine], route))
+    update(*rig.ranks([idle, [stage("0"), stage("2")], stage("1", "module")], [engine]))
     assert is_filled(engine)
 
 
