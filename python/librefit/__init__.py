@@ -4,6 +4,7 @@ from librefit._activations import ActivationOffload
 from librefit._delivery import Delivery
 from librefit._errors import MismatchError, PeerError, RefitError, RefitTimeout, UsageError
 from librefit._lora import merged_lora
+from librefit._megatron import from_megatron
 from librefit._offload import Offloader, OffloadReport
 from librefit._peers import Receiver, Report, Sender
 from librefit._pieces import Piece
@@ -27,6 +28,7 @@ __all__ = [
     "Report",
     "Sender",
     "UsageError",
+    "from_megatron",
     "from_transformers",
     "memory_report",
     "merged_lora",
