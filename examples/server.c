@@ -1,7 +1,8 @@
-/* A server that loads the plugin. It holds the whole model in bf16, and checks every element after
- * each update.
+/* A server that loads the plugin. It holds the whole model in bf16, on a GPU if there is one, and
+ * checks every element after each update.
  *
  *     server PLUGIN ENDPOINT UPDATES */
+#include "device.h"
 #include "model.h"
 
 #include <dlfcn.h>
@@ -12,7 +13,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static uint16_t weights[LAYERS][WIDTH][WIDTH];
+static uint16_t (*weights)[WIDTH][WIDTH]; /* on the device */
+static uint16_t matrix[WIDTH][WIDTH];
 
 static const refit_plugin *load_plugin(const char *path)
 {
@@ -27,7 +29,8 @@ static const refit_plugin *load_plugin(const char *path)
     return plugin;
 }
 
-static refit_receiver *open_receiver(const refit_plugin *refit, const char *endpoint)
+static refit_receiver *open_receiver(const refit_plugin *refit, const char *endpoint,
+                                     refit_memory memory)
 {
     char names[LAYERS][NAME_BYTES];
     refit_piece pieces[LAYERS];
@@ -35,6 +38,7 @@ static refit_receiver *open_receiver(const refit_plugin *refit, const char *endp
         layer_name(names[layer], layer);
         pieces[layer] = refit_dense_piece(names[layer], weights[layer], REFIT_BF16, 2,
                                           (int64_t[]){WIDTH, WIDTH}, NULL, NULL);
+        pieces[layer].memory = memory;
     }
     refit_receiver_config config = {.size = sizeof config,
                                     .options = {.endpoint = endpoint, .pieces = {pieces, LAYERS}}};
@@ -49,9 +53,10 @@ static refit_receiver *open_receiver(const refit_plugin *refit, const char *endp
 static void serve(int64_t version)
 {
     for (int layer = 0; layer < LAYERS; layer++) {
+        device_copy(matrix, weights[layer], sizeof matrix);
         for (int row = 0; row < WIDTH; row++) {
             for (int column = 0; column < WIDTH; column++) {
-                uint32_t bits = (uint32_t)weights[layer][row][column] << 16;
+                uint32_t bits = (uint32_t)matrix[row][column] << 16;
                 float weight;
                 memcpy(&weight, &bits, sizeof weight);
                 if (weight != weight_at(version, layer, row, column))
@@ -65,9 +70,13 @@ int main(int argc, char **argv)
 {
     if (argc != 4)
         errx(2, "usage: server PLUGIN ENDPOINT UPDATES");
-    memset(weights, 0xff, sizeof weights); /* NaN, until the first update */
+    refit_memory memory = open_device();
+    weights = device_allocate(LAYERS * sizeof matrix);
+    memset(matrix, 0xff, sizeof matrix); /* NaN, until the first update */
+    for (int layer = 0; layer < LAYERS; layer++)
+        device_copy(weights[layer], matrix, sizeof matrix);
     const refit_plugin *refit = load_plugin(argv[1]);
-    refit_receiver *receiver = open_receiver(refit, argv[2]);
+    refit_receiver *receiver = open_receiver(refit, argv[2], memory);
 
     for (long left = strtol(argv[3], NULL, 10); left > 0;) {
         /* A real server would poll its clients' sockets here too. */
@@ -83,8 +92,10 @@ int main(int argc, char **argv)
         if (refit->state(receiver, &version) == REFIT_READY)
             serve(version);
         if (status == REFIT_OK) {
-            printf("version %" PRId64 ": %.0f MB in %.1f ms, %.1f GB/s, every element checked\n",
-                   report->version, (double)report->bytes / 1e6, report->seconds * 1e3,
+            printf("version %" PRId64
+                   " on the %s: %.0f MB in %.1f ms, %.1f GB/s, every element checked\n",
+                   report->version, memory == REFIT_HOST ? "host" : "GPU",
+                   (double)report->bytes / 1e6, report->seconds * 1e3,
                    (double)report->bytes / 1e9 / report->seconds);
             left--;
         }

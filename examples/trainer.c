@@ -1,6 +1,8 @@
-/* One rank of a trainer. It holds a band of each matrix's rows in f32, and pushes after each step.
+/* One rank of a trainer. It holds a band of each matrix's rows in f32, on a GPU if there is one,
+ * and pushes after each step.
  *
  *     trainer ENDPOINT RANK WORLD_SIZE STEPS */
+#include "device.h"
 #include "model.h"
 
 #include <err.h>
@@ -9,13 +11,14 @@
 
 static void train(const refit_piece *pieces, int64_t version)
 {
+    static float weights[WIDTH * WIDTH];
     for (int layer = 0; layer < LAYERS; layer++) {
         const refit_piece *piece = &pieces[layer];
-        float *weights = piece->data;
         for (int64_t row = 0; row < piece->extent[0]; row++)
             for (int64_t column = 0; column < WIDTH; column++)
                 weights[row * WIDTH + column] =
                     weight_at(version, layer, piece->offset[0] + row, column);
+        device_copy(piece->data, weights, (size_t)piece->extent[0] * WIDTH * sizeof *weights);
     }
 }
 
@@ -34,10 +37,11 @@ int main(int argc, char **argv)
     int64_t extent[] = {(int64_t)WIDTH * (rank + 1) / world_size - offset[0], WIDTH};
     size_t shard_elements = (size_t)extent[0] * WIDTH;
 
-    /* Weights in a region take the direct route. Memory from malloc would work too, by bucket. */
+    /* Weights in a region take the direct route. Any other memory would work too, by bucket. */
+    refit_memory memory = open_device();
     refit_error error;
     refit_region *region;
-    if (refit_region_create(REFIT_HOST, LAYERS * shard_elements * sizeof(float), &region, &error))
+    if (refit_region_create(memory, LAYERS * shard_elements * sizeof(float), &region, &error))
         errx(1, "%s", error.message);
     float *weights = refit_region_data(region);
 
@@ -47,6 +51,7 @@ int main(int argc, char **argv)
         layer_name(names[layer], layer);
         pieces[layer] = refit_dense_piece(names[layer], weights + layer * shard_elements, REFIT_F32,
                                           2, shape, offset, extent);
+        pieces[layer].memory = memory;
     }
 
     refit_sender_config config = {.size = sizeof config,

@@ -23,6 +23,7 @@ class Rank:
 
     def __init__(self):
         self.memories, self.holdings, self.peer = {}, [], None
+        self.offloader = None
 
     def memory(self, gpu):
         if gpu not in self.memories:
@@ -70,6 +71,7 @@ class Rank:
     def close(self):
         self.close_peer()
         self.holdings.clear()
+        self.offloader = None
         while self.memories:
             self.memories.popitem()[1].close()
 

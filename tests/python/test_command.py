@@ -185,3 +185,13 @@ def test_ctrl_c_removes_the_sockets(rig, folder):
         process.send_signal(signal.SIGINT)
     assert process.returncode == -signal.SIGINT
     assert not list(rig.folder.iterdir())
+
+
+def test_mem_prints_a_table_or_json():
+    table, host = refit("mem").stdout, json.loads(refit("mem", "--json").stdout)["devices"][0]
+    assert (
+        0 < host["used"] < host["total"] <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    )
+    assert host["resident"] is None
+    assert f"{host['total'] / 2**20:.1f}" in table
+    assert refit("mem", "--yaml").returncode == 2
