@@ -22,6 +22,7 @@ if for_wheel
 else
   install_subdir('include/refit', install_dir: get_option('includedir'))
   subdir('examples')
+  subdir('shims/llama_cpp')
 endif
 
 if get_option('tests')

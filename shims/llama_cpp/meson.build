@@ -1,0 +1,10 @@
+shared_library('refit_llama_cpp',
+  'abi.c', 'gate.c', 'hook_context.c', 'hook_http.c', 'hook_model.c', 'message.c', 'names.c',
+  'pieces.c', 'sequences.c', 'settings.c', 'updater.c',
+  include_directories: public_headers,
+  link_with: plugin,
+  dependencies: [dependency('threads'), cc.find_library('dl')],
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_rpath: '$ORIGIN',
+)
