@@ -126,7 +126,7 @@ static bool check_writable(const llama_named_tensor *entry, refit_error *error)
 static refit_piece whole_piece(const ggml_tensor *tensor, const char *name, refit_dtype dtype,
                                int32_t ndim)
 {
-    int64_t shape[REFIT_MAX_DIMS];
+    int64_t shape[REFIT_MAX_DIMS] = {0};
     for (int32_t dim = 0; dim < ndim; dim++)
         shape[dim] = tensor->size[ndim - 1 - dim];
     return refit_dense_piece(name, llama()->ggml_get_data(tensor), dtype, ndim, shape, NULL, NULL);

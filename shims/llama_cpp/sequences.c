@@ -29,7 +29,7 @@ static size_t token_bytes(int64_t count)
 
 static bool reserve(sequence_record *record, int32_t length)
 {
-    if (length <= record->capacity)
+    if (length <= 0 || length <= record->capacity)
         return true;
     int32_t capacity = length < INT32_MAX / 2 ? 2 * length : length;
     int32_t *tokens = realloc(record->tokens, token_bytes(capacity));
