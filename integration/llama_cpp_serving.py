@@ -1,14 +1,23 @@
 """Cases for the server's features that keep state across a refit, or that meet one half way."""
 
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import librefit
 import torch
 from llama_cpp_gguf import write_gguf
 from llama_cpp_models import random_model
-from llama_cpp_server import ONE_SLOT, Answer, Server, completion, shim_settings, wait_until
+from llama_cpp_server import (
+    ONE_SLOT,
+    PATIENCE,
+    Answer,
+    RequestFailed,
+    Server,
+    completion,
+    shim_settings,
+    wait_until,
+)
 from llama_cpp_traffic import PROMPTS
 from pytest import raises
 
@@ -95,9 +104,10 @@ def reused_chunks_are_recomputed(folder: Path) -> None:
     with versions.serve(*ONE_SLOT, "--cache-reuse", 4) as server:
         prompt = list(range(1, 41))
         server.ask(prompt, 1)
+        history = prompt[:10] + prompt[15:] + ADDITION
+        assert server.ask(history, 1).cached == 35
         versions.push()
-        shortened = prompt[:10] + prompt[15:]
-        assert server.ask(shortened + ADDITION).is_near(versions.fresh(shortened + ADDITION))
+        assert versions.check(server, history + ADDITION).cached == len(history)
 
 
 def several_completions_of_one_prompt(folder: Path) -> None:
@@ -135,6 +145,44 @@ def running_request_ends_on_its_version(folder: Path) -> None:
             sender.push()
         assert tokens + [token for event in rest.result() for token in event["tokens"]] == expected
         versions.check(server, PROMPT)
+
+
+def ask_until_held(pool: ThreadPoolExecutor, server: Server, push: Future) -> Future:
+    """Return a request that waits for `push`, which in turn waits for a running request."""
+    while wait([request := pool.submit(server.ask, PROMPT)], timeout=1).done:
+        assert not push.done()
+    return request
+
+
+def new_requests_wait_for_the_update(folder: Path) -> None:
+    """They must, even with free slots, or a busy server would never be done with old requests."""
+    versions = Versions(folder)
+    with ThreadPoolExecutor() as pool, versions.serve("--context-shift") as server:
+        endless = server.stream(OTHER_PROMPT, -1)
+        next(endless)
+        push = pool.submit(versions.push)
+        held = ask_until_held(pool, server, push)
+        assert server.call("/health")["status"] == "ok"
+        endless.close()
+        push.result()
+        assert held.result().is_near(versions.fresh(PROMPT))
+        assert "REFIT_DRAIN" not in server.log()
+
+
+def shutdown_ends_a_waiting_update(folder: Path) -> None:
+    versions = Versions(folder)
+    with ThreadPoolExecutor() as pool, versions.serve("--context-shift") as server:
+        endless = server.stream(OTHER_PROMPT, -1)
+        next(endless)
+        push = pool.submit(versions.push)
+        held = ask_until_held(pool, server, push)
+        server.process.terminate()
+        with raises(librefit.PeerError, match="shutting down"):
+            push.result()
+        with raises(RequestFailed, match=r"503.*shutting down"):
+            held.result()
+        endless.close()  # llama-server does not exit while a request is open
+        server.process.wait(PATIENCE)
 
 
 def endless_request_is_failed(folder: Path) -> None:
@@ -217,6 +265,8 @@ CASES = [
     several_completions_of_one_prompt,
     saved_slot_is_recomputed,
     running_request_ends_on_its_version,
+    new_requests_wait_for_the_update,
+    shutdown_ends_a_waiting_update,
     endless_request_is_failed,
     sleep_keeps_the_new_weights,
     draft_model_is_left_alone,
