@@ -21,7 +21,8 @@ from torch.distributed.fsdp import fully_shard
 RANKS = 2
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload([__name__])  # import PyTorch once for all the trainers
+# The slow imports are done once, for every rank of every trainer.
+_processes.set_forkserver_preload(["torch.distributed.fsdp", "transformers.modeling_utils"])
 
 
 class Rank:
