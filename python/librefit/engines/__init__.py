@@ -1,0 +1,10 @@
+"""What the adapters for vLLM and SGLang share.
+
+In a worker, an `Intake` traces the engine's loader through a `Host`, and receives. In the trainer,
+a `Driver` takes each server through its life cycle with a `Control`.
+"""
+
+from librefit.engines._driver import Offloads, RefitReport
+from librefit.engines._experts import split_experts
+
+__all__ = ["Offloads", "RefitReport", "split_experts"]
