@@ -13,20 +13,18 @@ import librefit.sglang
 import vllm_sglang_checks as checks
 from librefit.engines import split_experts
 from vllm_sglang_checks import Case
-from vllm_sglang_servers import NEW_TOKENS, PROMPT, Answer, environment, serving
+from vllm_sglang_servers import COMMON_VARIABLES, NEW_TOKENS, PROMPT, Answer, environment, serving
 
 PINS = ["sglang==1.0.1", "dill"]
 UNNEEDED = re.compile(
     r"cuda|datasets|flashinfer|grpcio-|humming|kernels|modelscope|nvidia-(cutlass|mathdx)|nvshmem|"
     r"outlines|py-spy|quack|sgl-|sglang-kernel|tilelang|timm|tml-|torch(audio|codec|_memory)"
 )
-VARIABLES = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "SGLANG_HOST_IP": "127.0.0.1"}
+VARIABLES = {**COMMON_VARIABLES, "SGLANG_HOST_IP": "127.0.0.1"}
 
-TP2 = ("--tp-size", "2")
 CASES = {
     "dense": Case("dense"),
-    "dense-tp2": Case("dense", TP2),
-    "moe": Case("moe"),
+    "moe-tp2": Case("moe", ("--tp-size", "2")),
     "pretrained": Case("pretrained"),
 }
 
@@ -34,15 +32,17 @@ CASES = {
 class Sglang(checks.Engine):
     def serve(self, weights, flags, log):
         command = [
-            *(self.python, "-m", "sglang.launch_server", "--model-path", weights, *flags),
+            *(self.python.with_name("sglang"), "serve", "--model-path", weights, *flags),
             *("--custom-weight-loader", "librefit.sglang.load"),
             *("--device", "cpu", "--attention-backend", "torch_native", "--dtype", "bfloat16"),
-            *("--skip-tokenizer-init", "--max-total-tokens", "2048"),
+            *("--skip-tokenizer-init", "--max-total-tokens", "2048", "--sleep-on-idle"),
         ]
-        return serving(command, VARIABLES, log, "ready to roll")
+        return serving(command, VARIABLES, log, "ready to roll", "--admin-api-key")
 
     def refitter(self, model, server, endpoint, **options):
-        return librefit.sglang.Refitter(split_experts(model), server.url, endpoint, **options)
+        return librefit.sglang.Refitter(
+            split_experts(model), server.url, endpoint, api_key=server.key, **options
+        )
 
     def ask(self, server):
         sampling = {"temperature": 0, "max_new_tokens": NEW_TOKENS, "ignore_eos": True}
@@ -52,7 +52,7 @@ class Sglang(checks.Engine):
         return Answer(reply["output_ids"], logprobs, reply["meta_info"]["cached_tokens"])
 
     def sleep(self, server):
-        server.call("/release_memory_occupation")
+        server.call("/pause_generation")  # releasing memory needs a GPU
 
     def reload(self, server, weights):
         server.call("/update_weights_from_disk", {"model_path": str(weights)})

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -20,6 +21,11 @@ PATIENCE = 900
 # Longer than a block of either engine's prefix cache.
 PROMPT = [3 + index * 37 % 1000 for index in range(200)]
 NEW_TOKENS = 8
+COMMON_VARIABLES = {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",
+    "PYTHONDONTWRITEBYTECODE": "",  # or each of a server's processes compiles the engine anew
+}
 
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -35,11 +41,12 @@ class Answer:
 class Server:
     url: str
     log: Path
+    key: str
 
-    def call(self, route: str, body: object = None, method: str = "POST") -> object:
-        data = json.dumps(body or {}).encode() if method == "POST" else None
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(self.url + route, data, headers, method=method)
+    def call(self, route: str, body: object = None) -> object:
+        data = json.dumps(body or {}).encode()
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self.key}"}
+        request = urllib.request.Request(self.url + route, data, headers)
         with _direct.open(request, timeout=PATIENCE) as reply:
             is_json = "json" in reply.headers.get("Content-Type", "")
             return json.load(reply) if is_json else reply.read()
@@ -70,15 +77,16 @@ def environment(name: str, pins: list[str], install: Callable[..., None]) -> Pat
 
 @contextlib.contextmanager
 def serving(
-    command: list[str | Path], variables: dict[str, str], log: Path, is_up: str
+    command: list[str | Path], variables: dict[str, str], log: Path, is_up: str, key_flag: str
 ) -> Iterator[Server]:
     """Run a server until the block ends. `is_up` is what it logs once it is ready."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
+    key = secrets.token_hex(16)
     with log.open("w") as output:
         process = subprocess.Popen(
-            [*command, "--host", "127.0.0.1", "--port", str(port)],
+            [*command, "--host", "127.0.0.1", "--port", str(port), key_flag, key],
             env=os.environ | variables,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -90,7 +98,7 @@ def serving(
             assert process.poll() is None, "the server did not start"
             assert time.monotonic() < deadline, "the server took too long to start"
             time.sleep(0.2)
-        yield Server(f"http://127.0.0.1:{port}", log)
+        yield Server(f"http://127.0.0.1:{port}", log, key)
     except BaseException:
         print(*log.read_text().splitlines()[-60:], sep="\n", file=sys.stderr)
         raise

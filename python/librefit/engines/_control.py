@@ -3,7 +3,7 @@
 import http.client
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -54,7 +54,7 @@ class Control(ABC):
 
 
 class Http:
-    def __init__(self, url: str, timeout: float, headers: Mapping[str, str], hint: str) -> None:
+    def __init__(self, url: str, timeout: float, api_key: str | None, hint: str) -> None:
         """`hint` says how to start the server so that it has the routes."""
         parts = urlsplit(str(url))
         if parts.scheme not in ("http", "https") or not parts.netloc:
@@ -62,7 +62,9 @@ class Http:
         secure = parts.scheme == "https"
         self._connect = http.client.HTTPSConnection if secure else http.client.HTTPConnection
         self._address, self._prefix = parts.netloc, parts.path.rstrip("/")
-        self._headers = {"Content-Type": "application/json", **headers}
+        self._headers = {"Content-Type": "application/json"}
+        if api_key is not None:
+            self._headers["Authorization"] = f"Bearer {api_key}"
         self.url, self._timeout, self._hint = url, timeout, hint
 
     def get(self, route: str) -> Any:
@@ -86,7 +88,7 @@ class Http:
         finally:
             connection.close()
         if response.status != http.client.OK:
-            hint = f"; {self._hint}" if response.status == http.client.NOT_FOUND else ""
+            hint = {401: "; give api_key=", 404: f"; {self._hint}"}.get(response.status, "")
             reply = text[:_LONGEST_REPLY]
             raise PeerError(f"{self.url} answered {call} with {response.status}: {reply}{hint}")
         is_json = "json" in response.getheader("Content-Type", "")

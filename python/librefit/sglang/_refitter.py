@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, get_args
 
 from librefit._errors import PeerError, UsageError
@@ -22,8 +22,8 @@ class Refitter(Driver):
     """Refits SGLang servers from a trainer. Make one on every trainer rank, and call `refit`.
 
     `servers` is a URL or a list of them. `pause` says what becomes of requests under way: they end
-    early ("abort"), or they go on under the new weights ("retract"). `headers` go with each HTTP
-    request. The other keywords are those of `Driver`.
+    early ("abort"), or they go on under the new weights ("retract"). `api_key` is the server's
+    `--admin-api-key`. The other keywords are those of `Driver`.
     """
 
     def __init__(
@@ -33,7 +33,7 @@ class Refitter(Driver):
         endpoint: str,
         *,
         pause: Pause = "abort",
-        headers: Mapping[str, str] | None = None,
+        api_key: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         **options: Unpack[Options],
     ) -> None:
@@ -41,7 +41,7 @@ class Refitter(Driver):
             raise UsageError(f"pause is {pause!r}; it must be one of {get_args(Pause)}")
 
         def control_of(url: str) -> Control:
-            http = Http(url, timeout, headers or {}, "is it an SGLang server?")
+            http = Http(url, timeout, api_key, "is it an SGLang server?")
             return SglangControl(http, pause)
 
         super().__init__(source, servers, endpoint, control_of, timeout=timeout, **options)
@@ -65,8 +65,8 @@ class SglangControl(Control):
         return Seats(self._ranks, self._ranks)
 
     def open(self, connect: Callable[[], list[Note]]) -> None:
-        self.paused = True
         self._http.post("/pause_generation", {"mode": self._mode})
+        self.paused = True
         self._http.post("/resume_memory_occupation", {"tags": ["weights"]})
         try:
             self._http.post("/begin_weight_update", {"selector": "target"})

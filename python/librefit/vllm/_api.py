@@ -1,6 +1,5 @@
 """The calls that a refit makes on vLLM, over HTTP or on an `LLM`."""
 
-from collections.abc import Mapping
 from typing import Any, Protocol
 from urllib.parse import urlencode
 
@@ -31,9 +30,9 @@ class Api(Protocol):
 
 
 class ServerApi:
-    def __init__(self, url: str, timeout: float, headers: Mapping[str, str]) -> None:
+    def __init__(self, url: str, timeout: float, api_key: str | None) -> None:
         self.label = url
-        self._http = Http(url, timeout, headers, "start vLLM with VLLM_SERVER_DEV_MODE=1")
+        self._http = Http(url, timeout, api_key, "start vLLM with VLLM_SERVER_DEV_MODE=1")
 
     def seats(self) -> Seats:
         world_size = self._http.get("/get_world_size")["world_size"]

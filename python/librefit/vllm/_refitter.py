@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -24,8 +24,8 @@ class Refitter(Driver):
 
     `servers` is the URL of a `vllm serve`, a `vllm.LLM`, a list of these, or None on a rank that
     holds no `LLM`. `pause` says what becomes of requests under way: they finish first ("wait"),
-    they end early ("abort"), or they go on under the new weights ("keep"). `headers` go with each
-    HTTP request. The other keywords are those of `Driver`.
+    they end early ("abort"), or they go on under the new weights ("keep"). `api_key` is the
+    server's, if it has one. The other keywords are those of `Driver`.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Refitter(Driver):
         endpoint: str,
         *,
         pause: Pause = "wait",
-        headers: Mapping[str, str] | None = None,
+        api_key: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
         **options: Unpack[Options],
     ) -> None:
@@ -44,7 +44,7 @@ class Refitter(Driver):
 
         def control_of(server: Any) -> Control:
             if isinstance(server, str):
-                return VllmControl(ServerApi(server, timeout, headers or {}), pause)
+                return VllmControl(ServerApi(server, timeout, api_key), pause)
             return VllmControl(LlmApi(server), pause)
 
         super().__init__(source, servers, endpoint, control_of, timeout=timeout, **options)
@@ -68,8 +68,8 @@ class VllmControl(Control):
         notes = connect()
         self._was_serving = not self._api.is_sleeping()
         # "wait" would run the requests that a paused server holds, perhaps on torn weights.
-        self.paused = True
         self._api.pause(self._mode if self._was_serving else "keep")
+        self.paused = True
         if any(note.memory != "awake" for note in notes) and self._api.wake_up(["weights"]):
             self._api.pause("keep")
         if not any(note.updating for note in notes):
