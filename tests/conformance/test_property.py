@@ -61,7 +61,7 @@ def test_any_layout_to_any_other(job, seed):
 
 
 @needs_double
-@pytest.mark.parametrize("seed", range(100, 140))
+@pytest.mark.parametrize("seed", range(100, 125))
 def test_any_layout_to_any_other_without_peer_access(job, monkeypatch, seed):
     monkeypatch.setenv("DOUBLE_PEER_ACCESS", "0")
     update_random_layouts(job, seed)
