@@ -9,7 +9,7 @@
 int main(int argc, char **argv)
 {
     const char *command = argc > 1 ? argv[1] : "";
-    if (strcmp(command, "push") == 0)
+    if (strcmp(command, "push") == 0 || strcmp(command, "plan") == 0)
         return push_command(argc - 1, argv + 1);
     if (strcmp(command, "mem") == 0)
         return mem_command(argc - 1, argv + 1);

@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define DEFAULT_TIMEOUT 60
@@ -18,10 +19,11 @@
 #define ROLL_CALL_MICROSECONDS 250000
 
 const char push_usage[] =
-    "usage: refit push [OPTIONS] CHECKPOINT ENDPOINT\n"
+    "usage: refit push|plan [OPTIONS] CHECKPOINT ENDPOINT\n"
     "\n"
-    "Sends a safetensors file, or a Hugging Face folder, to the servers at ENDPOINT\n"
-    "(such as ipc:///tmp/job7/refit).\n"
+    "push sends a safetensors file, or a Hugging Face folder, to the servers at ENDPOINT\n"
+    "(such as ipc:///tmp/job7/refit). plan moves nothing: it shows the bytes by route and\n"
+    "by rank, and any mismatches.\n"
     "\n"
     "  --receivers N   wait for N receiver ranks (default: those that are running, or the first)\n"
     "  --version N     the version that the servers will report (default: 1)\n"
@@ -31,7 +33,7 @@ const char push_usage[] =
 typedef struct request {
     const char *checkpoint_path;
     int64_t version;
-    bool help;
+    bool help, only_plans;
     refit_sender_config config;
     const char *skip[REFIT_MAX_SKIP_PATTERNS];
 } request;
@@ -105,7 +107,7 @@ static bool parse(request *wanted, int argc, char **argv)
     if (wanted->help)
         return true;
     if (argc - optind != 2)
-        return complain("push takes a checkpoint and an endpoint");
+        return complain("%s takes a checkpoint and an endpoint", argv[0]);
     wanted->checkpoint_path = argv[optind];
     wanted->config.options.endpoint = argv[optind + 1];
     return true;
@@ -119,9 +121,33 @@ static void print_report(const refit_report *report)
            (double)report->bytes / 1e9 / report->seconds);
 }
 
+static refit_status push(refit_sender *sender, int64_t version, bool on_terminal,
+                         refit_error *error)
+{
+    const refit_report *report;
+    refit_status status = refit_sender_push(sender, version, &report, error);
+    if (on_terminal)
+        progress_clear();
+    if (status == REFIT_OK)
+        print_report(report);
+    return status;
+}
+
+static refit_status show_plan(refit_sender *sender, refit_error *error)
+{
+    const refit_plan *plan = NULL;
+    refit_status status = refit_sender_plan(sender, &plan, error);
+    char *table = plan ? refit_plan_format(plan) : NULL;
+    if (table)
+        fputs(table, stdout);
+    fflush(stdout);
+    free(table);
+    return status;
+}
+
 static bool send_checkpoint(request *wanted, const checkpoint *model)
 {
-    bool on_terminal = isatty(STDERR_FILENO);
+    bool on_terminal = isatty(STDERR_FILENO) && !wanted->only_plans;
     refit_options *options = &wanted->config.options;
     options->pieces = (refit_pieces){model->pieces, model->piece_count};
     options->hooks = (refit_hooks){.interrupted = was_interrupted,
@@ -135,19 +161,15 @@ static bool send_checkpoint(request *wanted, const checkpoint *model)
         progress_start();
     if (wanted->config.receivers == 0)
         usleep(ROLL_CALL_MICROSECONDS);
-    const refit_report *report;
-    refit_status status = refit_sender_push(sender, wanted->version, &report, &error);
-    if (on_terminal)
-        progress_clear();
-    if (status == REFIT_OK)
-        print_report(report);
+    refit_status status = wanted->only_plans ? show_plan(sender, &error)
+                                             : push(sender, wanted->version, on_terminal, &error);
     refit_sender_close(sender);
     return status == REFIT_OK || complain("%s", error.message);
 }
 
 int push_command(int argc, char **argv)
 {
-    request wanted = {.version = REFIT_NEXT_VERSION};
+    request wanted = {.version = REFIT_NEXT_VERSION, .only_plans = strcmp(argv[0], "plan") == 0};
     wanted.config = (refit_sender_config){
         .size = sizeof wanted.config, .options = {.skip = wanted.skip, .timeout = DEFAULT_TIMEOUT}};
     bool parsed = parse(&wanted, argc, argv);

@@ -33,7 +33,7 @@ endforeach
 core = declare_dependency(
   dependencies: core_needs,
   link_with: static_library('refit_core',
-    'base/arena.c', 'base/array.c', 'base/error.c', 'base/fork.c', 'base/system.c',
+    'base/arena.c', 'base/array.c', 'base/error.c', 'base/fork.c', 'base/system.c', 'base/text.c',
     'layout/box.c', 'layout/dtype.c', 'layout/holdings.c', 'layout/layout.c', 'layout/overlap.c',
     'layout/skip.c',
     'plan/catalog.c', 'plan/claims.c', 'plan/lanes.c', 'plan/plan.c', 'plan/problems.c',

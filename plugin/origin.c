@@ -1,8 +1,10 @@
 #include "origin.h"
 
 #include "base/fork.h"
+#include "node/ring.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 refit_status rf_origin_ask(rf_origin *origin, rf_writer request, rf_message_type reply,
                            refit_error *error)
@@ -60,6 +62,38 @@ refit_status rf_origin_hear(rf_origin *origin, rf_message *message, refit_error 
     return rf_reader_done(&message->body) ? REFIT_OK : rf_fail_malformed(error, "reply");
 }
 
+refit_status rf_origin_hear_stream(rf_origin *origin, rf_message *message, refit_error *error)
+{
+    if (origin->stream_ended || origin->buckets.count > (size_t)RF_LANES * RF_RING_SLOTS)
+        return rf_fail_malformed(error, "stream");
+    if (message->type == RF_MSG_LAST) {
+        origin->stream_ended = true;
+        origin->contents = rf_get_u64(&message->body);
+        return rf_reader_done(&message->body) ? REFIT_OK : rf_fail_malformed(error, "stream");
+    }
+    rf_writer fields = {0};
+    rf_put_rest(&fields, &message->body);
+    if (!fields.failed && RF_APPEND(&origin->buckets, fields))
+        return REFIT_OK;
+    rf_writer_free(&fields);
+    return rf_fail_memory(error, "a stream");
+}
+
+rf_writer rf_origin_take_bucket(rf_origin *origin)
+{
+    rf_writer *buckets = origin->buckets.items, oldest = buckets[0];
+    memmove(buckets, buckets + 1, --origin->buckets.count * sizeof *buckets);
+    return oldest;
+}
+
+void rf_origin_forget_stream(rf_origin *origin)
+{
+    RF_EACH (bucket, &origin->buckets)
+        rf_writer_free(bucket);
+    origin->buckets.count = 0;
+    origin->stream_ended = false;
+}
+
 const rf_mapping *rf_origin_find_region(const rf_origin *origin, const rf_piece *piece)
 {
     rf_region_name name = origin->layout.regions.items[piece->region];
@@ -115,6 +149,8 @@ void rf_origin_forget(rf_origin *origin)
     forget_layout(origin);
     rf_origin_drop_stale_regions(origin);
     free(origin->imports.items);
+    rf_origin_forget_stream(origin);
+    free(origin->buckets.items);
     free(origin->digests.items);
     rf_mapping_release(&origin->lease);
     *origin = (rf_origin){.link = origin->link};

@@ -29,6 +29,11 @@ typedef struct rf_origin {
     /* From the last replies. */
     RF_ARRAY(uint64_t) digests;
     rf_region_name rings[RF_LANES];
+
+    /* Of the stream in hand. */
+    RF_ARRAY(rf_writer) buckets; /* the fields of each RF_MSG_BUCKET that is waiting */
+    bool stream_ended;
+    uint64_t contents; /* a hash of its names, once it has ended */
 } rf_origin;
 
 typedef RF_ARRAY(rf_origin) rf_origins;
@@ -39,6 +44,12 @@ refit_status rf_origin_ask(rf_origin *origin, rf_writer request, rf_message_type
 
 /* Takes the reply that is due. */
 refit_status rf_origin_hear(rf_origin *origin, rf_message *message, refit_error *error);
+
+/* Takes a message about the stream, which may come at any time. */
+refit_status rf_origin_hear_stream(rf_origin *origin, rf_message *message, refit_error *error);
+/* The oldest bucket's fields, which the caller frees. There must be one. */
+rf_writer rf_origin_take_bucket(rf_origin *origin);
+void rf_origin_forget_stream(rf_origin *origin);
 
 /* The mapping of the region that holds one of the origin's pieces, or NULL. */
 const rf_mapping *rf_origin_find_region(const rf_origin *origin, const rf_piece *piece);

@@ -1,10 +1,11 @@
 #include "prepare.h"
 
+#include "announce.h"
 #include "collect.h"
-#include "delivery.h"
 #include "memory/lease.h"
 #include "reach.h"
 #include "rings.h"
+#include "subscribe.h"
 
 #include <stdlib.h>
 
@@ -34,14 +35,20 @@ static refit_status learn_layouts(rf_session *session, refit_error *error)
     return rf_session_await_replies(session, "reading the senders' layouts", error);
 }
 
-/* Maps the lease, and only what the claims read. */
+static refit_status map_leases(rf_session *session, refit_error *error)
+{
+    RF_EACH (origin, &session->origins) {
+        if (origin->lease_name.bytes != RF_LEASE_BYTES)
+            return rf_fail_malformed(error, "lease");
+        RF_TRY(rf_collect_whole(session, origin, RF_CPU, origin->lease_name, false, &origin->lease,
+                                error));
+    }
+    return REFIT_OK;
+}
+
 static refit_status map_origin(rf_session *session, rf_origin *origin, const rf_claims *claims,
                                refit_error *error)
 {
-    if (origin->lease_name.bytes != RF_LEASE_BYTES)
-        return rf_fail_malformed(error, "lease");
-    RF_TRY(rf_collect_whole(session, origin, RF_CPU, origin->lease_name, false, &origin->lease,
-                            error));
     RF_EACH (claim, claims)
         if (claim->kind == RF_CLAIM_DIRECT)
             RF_TRY(rf_collect_claim(session, origin, claim, error));
@@ -72,6 +79,7 @@ static refit_status make_schedule(rf_session *session, rf_problems *problems, re
         rf_origin_drop_stale_regions(origin);
         RF_TRY(send_claims(schedule, origin, sender, error));
     }
+    RF_TRY(map_leases(session, error));
     for (size_t sender = 0; sender < origins->count; sender++)
         RF_TRY(map_origin(session, &origins->items[sender], &schedule->plan.claims[sender], error));
     RF_TRY(rf_schedule_build(schedule, &session->node, origins, relay, error));
@@ -125,15 +133,27 @@ static refit_status compare_ties(rf_session *session, rf_problems *problems, ref
     return status;
 }
 
-refit_status rf_prepare(rf_session *session, rf_problems *problems, refit_error *error)
+static refit_status look_at_destination(rf_session *session, refit_error *error)
 {
     rf_node *node = &session->node;
-    RF_TRY(learn_layouts(session, error));
-    RF_TRY(rf_delivery_announce(session, error));
+    RF_TRY(rf_announce(session, error));
     RF_TRY(rf_node_refresh(node, error));
     RF_TRY(rf_session_await_caller(session, error));
-    RF_TRY(rf_hardware_check(&node->hardware, &node->holdings, error));
-    if (!session->schedule.approved || session->schedule.holdings_serial != node->holdings.serial)
+    return rf_hardware_check(&node->hardware, &node->holdings, error);
+}
+
+refit_status rf_prepare(rf_session *session, rf_problems *problems, refit_error *error)
+{
+    const rf_schedule *schedule = &session->schedule;
+    RF_TRY(learn_layouts(session, error));
+    if (!session->unattended)
+        RF_TRY(look_at_destination(session, error));
+    bool current = schedule->approved && schedule->holdings_serial == session->node.holdings.serial;
+    if (session->offer.kind == RF_UPDATE_STREAM) {
+        RF_TRY(map_leases(session, error));
+        return current && rf_subscription_suits(session) ? REFIT_OK : rf_subscribe(session, error);
+    }
+    if (!current || schedule->positions)
         RF_TRY(make_schedule(session, problems, error));
     RF_TRY(compare_ties(session, problems, error));
     return rf_problems_any(problems) ? REFIT_OK : rf_rings_fetch(session, error);

@@ -12,12 +12,11 @@
 #define MISSED_FAILURE_LIFE 10.0
 #define RETRY_WAIT 0.5
 
-static refit_status await_offer(rf_session *session, double wait, refit_error *error)
+static refit_status await_offer(rf_session *session, double end, refit_error *error)
 {
     rf_node *node = &session->node;
     rf_session_serve(session, true);
     double start = session->pulling_since = rf_now();
-    double end = wait < 0 ? INFINITY : start + wait;
     if (session->missed_at > 0 && start - session->missed_at > MISSED_FAILURE_LIFE)
         session->failure = REFIT_OK;
 
@@ -56,7 +55,10 @@ static refit_status seek_approval(rf_session *session, const rf_problems *proble
     rf_put_u64(&accept, session->schedule.id);
     rf_put_int(&accept, session->schedule.approved);
     rf_put_problems(&accept, problems);
-    rf_put_legs(&accept, rf_problems_any(problems) ? &(rf_legs){0} : &session->schedule.legs);
+    if (session->offer.kind == RF_UPDATE_DRY_RUN)
+        rf_put_loads(&accept, &session->schedule, &session->origins);
+    else
+        rf_put_legs(&accept, rf_problems_any(problems) ? &(rf_legs){0} : &session->schedule.legs);
     RF_TRY(tell_leader(session, accept, error));
     RF_AWAIT(session, session->offer.go, "validating", error);
     if (rf_problems_any(problems))
@@ -73,10 +75,11 @@ static refit_status validate(rf_session *session, const rf_weights *weights, boo
     RF_TRY(rf_prepare(session, &problems, error));
     rf_weights_check_repair(weights, &session->node.holdings.layout, &session->schedule.skip,
                             &problems);
-    bool gathers = session->schedule.legs.count > 0; /* which rank 0 must set going */
-    if (!alone || gathers || rf_problems_any(&problems) || !session->schedule.approved)
+    rf_weights_check_base(weights, &session->schedule.skip, session->offer.base, &problems);
+    bool needs_leader = session->offer.kind != RF_UPDATE_PIECES || session->schedule.legs.count > 0;
+    if (!alone || needs_leader || rf_problems_any(&problems) || !session->schedule.approved)
         RF_TRY(seek_approval(session, &problems, error));
-    return rf_transfer_check_senders(session, error);
+    return REFIT_OK;
 }
 
 static refit_status commit(rf_session *session, rf_weights *weights, bool alone, refit_error *error)
@@ -85,9 +88,10 @@ static refit_status commit(rf_session *session, rf_weights *weights, bool alone,
     if (!alone) {
         session->offer.written = true;
         RF_TRY(tell_leader(session, start_message(session, RF_MSG_WRITTEN), error));
-        RF_AWAIT(session, session->offer.commit, "committing", error);
+        RF_AWAIT(session, session->offer.over, "committing", error);
     }
-    RF_TRY(rf_weights_commit(weights, session->offer.version, error));
+    RF_TRY(rf_weights_commit(weights, session->offer.version, rf_session_leader(session)->ticket,
+                             error));
 
     rf_writer committed = start_message(session, RF_MSG_COMMITTED);
     rf_put_u64(&committed, session->schedule.bytes);
@@ -98,6 +102,23 @@ static refit_status commit(rf_session *session, rf_weights *weights, bool alone,
     return REFIT_OK;
 }
 
+static refit_status write_pieces(rf_session *session, rf_weights *weights, refit_error *error)
+{
+    RF_TRY(rf_weights_tear(weights, &session->schedule.skip, error));
+    RF_TRY(rf_transfer_in_place(session, error));
+    return rf_delivery_run(session, NULL, error);
+}
+
+static refit_status write_stream(rf_session *session, rf_weights *weights, refit_error *error)
+{
+    rf_intake intake;
+    refit_status status = rf_intake_open(&intake, session, weights, error);
+    if (status == REFIT_OK)
+        status = rf_delivery_run(session, &intake, error);
+    rf_intake_close(&intake);
+    return status;
+}
+
 static refit_status apply(rf_session *session, rf_weights *weights, refit_error *error)
 {
     /* An engine of one rank has nobody to agree with, which saves it two round trips. */
@@ -106,9 +127,11 @@ static refit_status apply(rf_session *session, rf_weights *weights, refit_error 
     rf_node_start_update(&session->node);
     session->offer.pulsed_at = rf_now();
     RF_TRY(validate(session, weights, alone, error));
-    RF_TRY(rf_weights_tear(weights, &session->schedule.skip, error));
-    RF_TRY(rf_transfer_in_place(session, error));
-    RF_TRY(rf_delivery_run(session, error));
+    if (session->offer.kind == RF_UPDATE_DRY_RUN)
+        return REFIT_OK;
+    RF_TRY(rf_transfer_check_senders(session, error));
+    RF_TRY((session->offer.kind == RF_UPDATE_STREAM ? write_stream : write_pieces)(session, weights,
+                                                                                   error));
     return commit(session, weights, alone, error);
 }
 
@@ -120,16 +143,51 @@ static void give_up(rf_session *session, refit_status status, const refit_error 
     session->schedule.approved = false; /* a sender may have dropped our claims, so plan again */
 }
 
+static refit_status take_up_offer(rf_session *session, rf_weights *weights, refit_error *error)
+{
+    refit_status status = apply(session, weights, error);
+    if (status != REFIT_OK)
+        give_up(session, status, error);
+    session->offer = (rf_offer){0};
+    rf_session_take_failure(session, NULL); /* a failure after the commit is moot */
+    return status;
+}
+
+/* A dry run is no update, and its outcome is the trainer's business unless a hook here failed. */
+static refit_status pull(rf_session *session, rf_weights *weights, double end, refit_error *error)
+{
+    for (;;) {
+        RF_TRY(await_offer(session, end, error));
+        bool dry = session->offer.kind == RF_UPDATE_DRY_RUN;
+        refit_status status = take_up_offer(session, weights, error);
+        if (!dry || status == REFIT_INVALID || status == REFIT_INTERRUPTED)
+            return status;
+    }
+}
+
 refit_status rf_pull(rf_session *session, rf_weights *weights, double wait, refit_error *error)
 {
-    refit_status status = await_offer(session, wait, error);
-    if (status == REFIT_OK) {
-        status = apply(session, weights, error);
-        if (status != REFIT_OK)
-            give_up(session, status, error);
-        session->offer = (rf_offer){0};
-        rf_session_take_failure(session, NULL); /* a failure after the commit is moot */
-    }
+    refit_status status = pull(session, weights, wait < 0 ? INFINITY : rf_now() + wait, error);
     session->pulling_since = 0;
     return status;
+}
+
+bool rf_answer_dry_run(rf_session *session, rf_weights *weights)
+{
+    const rf_node *node = &session->node;
+    bool described = node->holdings.valid && !session->config.announce &&
+                     (node->holdings.layout.pieces.count > 0 || !node->hooks.describe);
+    if (session->offer.state != RF_OFFER_PENDING || session->offer.kind != RF_UPDATE_DRY_RUN ||
+        !described)
+        return false;
+    refit_error ignored;
+    refit_hooks hooks = node->hooks;
+    session->node.hooks = (refit_hooks){0};
+    session->unattended = true;
+    session->pulling_since = rf_now();
+    take_up_offer(session, weights, &ignored);
+    session->pulling_since = 0;
+    session->unattended = false;
+    session->node.hooks = hooks;
+    return true;
 }

@@ -45,6 +45,8 @@ static void *mind(void *argument)
         eventfd_t ignored;
         eventfd_read(receiver->nudge, &ignored);
         rf_session_serve(&receiver->session, true);
+        if (rf_answer_dry_run(&receiver->session, &receiver->weights))
+            continue;
         update_flag(receiver);
         rf_poller_add_fd(&poller, receiver->nudge);
         double longest = rf_session_watch(&receiver->session, &poller);
@@ -148,6 +150,11 @@ static int descriptor(const refit_receiver *receiver)
     return receiver->flag;
 }
 
+static refit_status next(refit_receiver *receiver, const refit_parcel **parcel, refit_error *error)
+{
+    return rf_delivery_next(&receiver->session, parcel, error);
+}
+
 static refit_status fetch(refit_receiver *receiver, void *data, refit_error *error)
 {
     return rf_delivery_fetch(&receiver->session, data, error);
@@ -162,6 +169,7 @@ const refit_plugin *refit_plugin_table(uint32_t version)
                                        .invalidate = invalidate,
                                        .fileno = descriptor,
                                        .close = close_receiver,
+                                       .next = next,
                                        .fetch = fetch};
     return version == REFIT_PLUGIN_VERSION ? &table : NULL;
 }

@@ -8,6 +8,8 @@
 static refit_status ask(rf_session *session, int sender, refit_error *error)
 {
     const rf_schedule *schedule = &session->schedule;
+    rf_origin *origin = &session->origins.items[sender];
+    memset(origin->rings, 0, sizeof origin->rings);
     uint64_t stream_bytes[RF_LANES] = {0};
     RF_EACH (flow, &schedule->flows)
         if (flow->sender == sender)
@@ -18,7 +20,6 @@ static refit_status ask(rf_session *session, int sender, refit_error *error)
     if (memcmp(stream_bytes, (uint64_t[RF_LANES]){0}, sizeof stream_bytes) == 0)
         return REFIT_OK;
 
-    rf_origin *origin = &session->origins.items[sender];
     rf_writer fetch = rf_message_start(RF_MSG_FETCH, origin->ticket);
     rf_put_int(&fetch, session->offer.receivers);
     for (int lane = 0; lane < RF_LANES; lane++)
@@ -45,14 +46,15 @@ static refit_status agree_on_slot(rf_session *session, rf_ring *relay, refit_err
     return REFIT_OK;
 }
 
-static refit_status map_ring(rf_session *session, rf_flow *flow, refit_error *error)
+refit_status rf_rings_map(rf_session *session, rf_flow *flow, rf_region_name ring,
+                          refit_error *error)
 {
     rf_origin *origin = &session->origins.items[flow->sender];
     rf_processor kind = rf_lanes[flow->lane].ring;
     bool pinned = kind != flow->processor; /* not every GPU can pin read-only pages */
-    RF_TRY(check_ring(origin->rings[flow->lane], error));
-    RF_TRY(rf_collect_whole(session, origin, kind, origin->rings[flow->lane], pinned,
-                            &flow->ring.mapping, error));
+    rf_ring_close(&flow->ring);
+    RF_TRY(check_ring(ring, error));
+    RF_TRY(rf_collect_whole(session, origin, kind, ring, pinned, &flow->ring.mapping, error));
     RF_TRY(rf_ring_attach(&flow->ring, &session->node.hardware, flow->processor, error));
     return flow->lane == RF_LANE_RELAY ? agree_on_slot(session, &flow->ring, error) : REFIT_OK;
 }
@@ -70,7 +72,8 @@ refit_status rf_rings_fetch(rf_session *session, refit_error *error)
     RF_TRY(rf_session_await_replies(session, "asking for rings", error));
     RF_EACH (flow, &schedule->flows)
         if (flow->sender != RF_DIRECT)
-            RF_TRY(map_ring(session, flow, error));
+            RF_TRY(rf_rings_map(session, flow,
+                                session->origins.items[flow->sender].rings[flow->lane], error));
     schedule->ring_receivers = session->offer.receivers;
     return REFIT_OK;
 }

@@ -8,4 +8,8 @@
  * Otherwise this does nothing after its first success. */
 refit_status rf_rings_fetch(rf_session *session, refit_error *error);
 
+/* Gives the flow that ring of its sender, in place of any that it had. */
+refit_status rf_rings_map(rf_session *session, rf_flow *flow, rf_region_name ring,
+                          refit_error *error);
+
 #endif

@@ -3,6 +3,7 @@
 #include "base/system.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 refit_status rf_merge_skips(rf_skip *skip, const rf_holdings *holdings, const rf_origins *origins,
                             refit_error *error)
@@ -21,15 +22,20 @@ rf_layout *rf_list_layouts(const rf_origins *origins)
     return layouts;
 }
 
-refit_status rf_schedule_plan(rf_schedule *schedule, const rf_holdings *holdings,
-                              const rf_origins *origins, const rf_reach *reach, int seat,
-                              rf_problems *problems, refit_error *error)
+refit_status rf_schedule_renew(rf_schedule *schedule, const rf_holdings *holdings,
+                               const rf_origins *origins, refit_error *error)
 {
     rf_schedule_free(schedule);
     schedule->id = rf_random_id();
     schedule->holdings_serial = holdings->serial;
-    RF_TRY(rf_merge_skips(&schedule->skip, holdings, origins, error));
+    return rf_merge_skips(&schedule->skip, holdings, origins, error);
+}
 
+refit_status rf_schedule_plan(rf_schedule *schedule, const rf_holdings *holdings,
+                              const rf_origins *origins, const rf_reach *reach, int seat,
+                              rf_problems *problems, refit_error *error)
+{
+    RF_TRY(rf_schedule_renew(schedule, holdings, origins, error));
     rf_layout *layouts = rf_list_layouts(origins);
     if (!layouts)
         return rf_fail_memory(error, "a plan");
@@ -193,8 +199,43 @@ refit_status rf_schedule_build(rf_schedule *schedule, const rf_node *node,
     return REFIT_OK;
 }
 
+static rf_load load_from(const rf_schedule *schedule, const rf_origins *origins, size_t sender)
+{
+    rf_load load = {0};
+    RF_EACH (claim, &schedule->plan.claims[sender]) {
+        uint64_t bytes = (uint64_t)rf_box_volume(&claim->box) * refit_dtype_size(claim->dtype);
+        if (claim->kind == RF_CLAIM_DIRECT)
+            load.route_bytes[REFIT_ROUTE_DIRECT] += bytes;
+        if (claim->kind == RF_CLAIM_BUCKET)
+            load.route_bytes[rf_lanes[claim->lane].route] += bytes;
+    }
+    for (int lane = 0; schedule->ring_receivers > 0 && lane < RF_LANES; lane++)
+        load.staging_bytes += origins->items[sender].rings[lane].bytes;
+    return load;
+}
+
+void rf_put_loads(rf_writer *writer, const rf_schedule *schedule, const rf_origins *origins)
+{
+    rf_writer loads = {0};
+    size_t count = 0;
+    for (size_t sender = 0; sender < origins->count; sender++) {
+        rf_load load = load_from(schedule, origins, sender);
+        if (memcmp(&load, &(rf_load){0}, sizeof load) == 0)
+            continue;
+        rf_put_u64(&loads, sender);
+        rf_put_load(&loads, &load);
+        count++;
+    }
+    rf_put_u64(writer, count);
+    rf_put_all(writer, &loads);
+    rf_writer_free(&loads);
+}
+
 void rf_schedule_free(rf_schedule *schedule)
 {
+    for (int processor = 0; processor < RF_PROCESSORS; processor++)
+        rf_table_free(&schedule->unpacking[processor]);
+    free(schedule->positions);
     RF_EACH (flow, &schedule->flows) {
         rf_table_free(&flow->table);
         rf_ring_close(&flow->ring);

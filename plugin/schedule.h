@@ -48,9 +48,18 @@ typedef struct rf_schedule {
     RF_ARRAY(rf_parcel) parcels;
     RF_ARRAY(rf_stop) stops;
 
+    /* Only for streams, where there is no plan, and the flows are just rings. */
+    rf_table unpacking[RF_PROCESSORS];
+    uint64_t *positions; /* of each piece in its processor's table */
+    bool has_one_supplier;
+
     rf_tally tally; /* what running it moves */
     uint64_t bytes;
 } rf_schedule;
+
+/* Replaces `schedule` with one that has only an id and the patterns. */
+refit_status rf_schedule_renew(rf_schedule *schedule, const rf_holdings *holdings,
+                               const rf_origins *origins, refit_error *error);
 
 /* Replaces `schedule` with one that has a plan but no tables. */
 refit_status rf_schedule_plan(rf_schedule *schedule, const rf_holdings *holdings,
@@ -60,6 +69,9 @@ refit_status rf_schedule_plan(rf_schedule *schedule, const rf_holdings *holdings
 /* Builds the tables. Everything that a direct claim reads must be mapped by now. */
 refit_status rf_schedule_build(rf_schedule *schedule, const rf_node *node,
                                const rf_origins *origins, int relay, refit_error *error);
+
+/* Appends the list of what the plan takes from each sender rank. */
+void rf_put_loads(rf_writer *writer, const rf_schedule *schedule, const rf_origins *origins);
 
 void rf_schedule_free(rf_schedule *schedule);
 

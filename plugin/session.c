@@ -28,6 +28,7 @@ refit_status rf_session_open(rf_session *session, const refit_receiver_config *c
 static void forget_senders(rf_session *session, size_t first)
 {
     rf_schedule_free(&session->schedule);
+    session->streams_are_alike = false;
     for (size_t rank = 0; rank < session->origins.count; rank++) {
         rf_origin_forget(&session->origins.items[rank]);
         if (rank >= first)
@@ -107,6 +108,8 @@ static refit_status take_offer(rf_session *session, rf_message *message, refit_e
     offer.version = rf_get_int(body, 0, INT64_MAX);
     offer.seat = (int)rf_get_int(body, 0, INT32_MAX);
     offer.receivers = (int)rf_get_int(body, 1, INT32_MAX / 2);
+    offer.kind = (rf_update_kind)rf_get_int(body, 0, RF_UPDATE_KINDS - 1);
+    offer.base = rf_get_u64(body);
     size_t senders = (size_t)rf_get_int(body, 1, REFIT_MAX_RANKS);
     if (senders != session->origins.count)
         forget_senders(session, 1);
@@ -117,6 +120,7 @@ static refit_status take_offer(rf_session *session, rf_message *message, refit_e
         origin->ticket = (uint64_t)rf_get_int(body, 1, INT64_MAX);
         origin->offered_layout_id = (uint64_t)rf_get_int(body, 1, INT64_MAX);
         origin->awaited = 0;
+        rf_origin_forget_stream(origin);
     }
     if (!rf_reader_done(body) || rf_session_leader(session)->ticket != message->ticket)
         return rf_fail_malformed(error, "offer");
@@ -150,12 +154,13 @@ static refit_status hear_leader(rf_session *session, rf_message *message, refit_
         return REFIT_OK;
     case RF_MSG_GO:
         offer->go = true;
+        offer->over = offer->kind == RF_UPDATE_DRY_RUN;
         return REFIT_OK;
     case RF_MSG_COMMIT:
         if (!offer->written)
             return rf_fail(error, REFIT_PEER,
                            "the sender ordered a commit before sending the data");
-        offer->commit = true;
+        offer->over = true;
         return REFIT_OK;
     default:
         return rf_origin_hear(rf_session_leader(session), message, error);
@@ -177,6 +182,8 @@ static refit_status hear(rf_session *session, size_t rank, rf_message *message, 
         return rf_get_failure(&message->body, NULL, error);
     if (message->type != RF_MSG_PULSE)
         rf_node_progress(&session->node);
+    if (message->type == RF_MSG_BUCKET || message->type == RF_MSG_LAST)
+        return rf_origin_hear_stream(origin, message, error);
     return rank == 0 ? hear_leader(session, message, error)
                      : rf_origin_hear(origin, message, error);
 }
@@ -185,7 +192,7 @@ static refit_status hear(rf_session *session, size_t rank, rf_message *message, 
 static bool must_return(const rf_session *session)
 {
     return session->offer.state == RF_OFFER_TAKEN &&
-           (session->failure != REFIT_OK || session->offer.commit);
+           (session->failure != REFIT_OK || session->offer.over);
 }
 
 static void hear_origin(rf_session *session, size_t rank)
@@ -284,7 +291,7 @@ refit_status rf_session_pump(rf_session *session, double seconds, const char *do
     rf_session_watch(session, &node->poller);
     RF_TRY(rf_node_wait(node, seconds, error));
     rf_session_serve(session, node->poller.stirred);
-    return session->offer.commit ? REFIT_OK : rf_session_take_failure(session, error);
+    return session->offer.over ? REFIT_OK : rf_session_take_failure(session, error);
 }
 
 refit_status rf_session_await_replies(rf_session *session, const char *doing, refit_error *error)

@@ -14,10 +14,13 @@ typedef enum rf_offer_state {
 typedef struct rf_offer {
     rf_offer_state state;
     int64_t version;
+    rf_update_kind kind;
+    uint64_t base; /* the update that it builds on, if it is partial */
     int seat, receivers;
-    bool go, commit; /* orders that have come */
-    bool pinged;     /* a pulse is waiting for its answer */
-    bool written;    /* we have told rank 0 so */
+    bool go;
+    bool over;    /* rank 0's last order has come: to commit, or in a dry run to go */
+    bool pinged;  /* a pulse is waiting for its answer */
+    bool written; /* we have told rank 0 so */
     uint64_t done_bytes, buckets;
     double pulsed_at;
 } rf_offer;
@@ -31,6 +34,9 @@ typedef struct rf_session {
     rf_schedule schedule;
     rf_offer offer;
     bool announced; /* the origins' layouts, as they are now */
+    bool announced_stream;
+    bool streams_are_alike; /* last time every sender rank gave the same tensors */
+    bool unattended;        /* a dry run is being answered outside pull, so no hook may run */
 
     double pulling_since; /* 0 unless the caller is inside pull */
     /* A failure that pull has yet to return. */

@@ -15,23 +15,29 @@ static uint64_t stream_of(const rf_session *session, const rf_flow *flow)
     return rf_stream_id(origin_of(session, flow)->ticket, &flow->ring, flow->lane);
 }
 
-/* Runs the flow from where it stands to `run.end`, or to its limit if that comes first. */
-static refit_status advance(rf_session *session, rf_flow *flow, rf_run run, refit_error *error)
+refit_status rf_transfer_write(rf_session *session, rf_processor processor, const rf_run *run,
+                               refit_error *error)
 {
     rf_node *node = &session->node;
     rf_offer *offer = &session->offer;
-    rf_executor *executor = node->hardware.executors[flow->processor];
-    run.table = &flow->table;
-    run.begin = flow->position;
-    run.end = flow->position = RF_MIN(run.end, flow->limit);
-    RF_TRY(executor->run(executor, &run, error));
+    rf_executor *executor = node->hardware.executors[processor];
+    RF_TRY(executor->run(executor, run, error));
     offer->done_bytes +=
-        rf_table_bytes_before(run.table, run.end) - rf_table_bytes_before(run.table, run.begin);
+        rf_table_bytes_before(run->table, run->end) - rf_table_bytes_before(run->table, run->begin);
     if (node->hooks.progress)
         node->hooks.progress(node->hooks.context, offer->done_bytes, session->schedule.bytes);
     rf_node_progress(node);
     return rf_now() - offer->pulsed_at > PULSE_SECONDS ? rf_session_pulse(session, error)
                                                        : REFIT_OK;
+}
+
+/* Runs the flow from where it stands to `run.end`, or to its limit if that comes first. */
+static refit_status advance(rf_session *session, rf_flow *flow, rf_run run, refit_error *error)
+{
+    run.table = &flow->table;
+    run.begin = flow->position;
+    run.end = flow->position = RF_MIN(run.end, flow->limit);
+    return rf_transfer_write(session, flow->processor, &run, error);
 }
 
 static refit_status unpack_bucket(rf_session *session, rf_flow *flow, rf_run run,
@@ -122,10 +128,10 @@ refit_status rf_transfer_parcel(rf_session *session, size_t parcel, void *data, 
 
 void rf_transfer_abandon(rf_session *session)
 {
-    RF_EACH (flow, &session->schedule.flows)
-        if (flow->lane == RF_LANE_RELAY)
-            rf_link_count_buckets(&origin_of(session, flow)->link, stream_of(session, flow),
-                                  RF_ABANDONED, NULL);
+    RF_EACH (origin, &session->origins)
+        if (rf_link_is_open(&origin->link))
+            rf_lifeline_send(origin->link.lifeline,
+                             (rf_packet){RF_PACKET_ABANDON, origin->ticket, 0}, -1);
 }
 
 /* A sender that has left the push has sent the reason, so wait a moment for that. */

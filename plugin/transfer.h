@@ -5,13 +5,18 @@
 
 #include "session.h"
 
+/* Runs one range of a table, and counts it as progress. */
+refit_status rf_transfer_write(rf_session *session, rf_processor processor, const rf_run *run,
+                               refit_error *error);
+
 /* Writes all the pieces that are not delivered. */
 refit_status rf_transfer_in_place(rf_session *session, refit_error *error);
 
 /* Writes a delivered piece to `data`. Call it for each in turn, after the writes in place. */
 refit_status rf_transfer_parcel(rf_session *session, size_t parcel, void *data, refit_error *error);
 
-/* Tells a relay not to wait for this receiver any more, since other ranks wait for the relay. */
+/* Tells the senders not to wait for this receiver, since in a gather or a stream others wait too.
+ */
 void rf_transfer_abandon(rf_session *session);
 
 /* Fails unless every sender rank is still inside the push that was offered. */

@@ -32,20 +32,36 @@ void rf_weights_check_repair(const rf_weights *weights, const rf_layout *layout,
                             piece->name);
 }
 
+void rf_weights_check_base(const rf_weights *weights, const rf_skip *skip, uint64_t base,
+                           rf_problems *problems)
+{
+    if (skip->only.count > 0 && (weights->version < 0 || weights->update != base))
+        rf_problems_add(problems, RF_CONFLICT,
+                        "a full update is needed: a partial one builds on this trainer's last "
+                        "push, which the engine does not hold");
+}
+
+static refit_status fail_invalidated(refit_error *error)
+{
+    return rf_fail(error, REFIT_INVALID, "the weights were invalidated during the update");
+}
+
 refit_status rf_weights_tear(rf_weights *weights, const rf_skip *skip, refit_error *error)
 {
     rf_skip_free(&weights->spared);
     RF_TRY(rf_skip_merge(&weights->spared, skip, error));
     weights->unrepaired = true;
-    weights->version = TORN;
-    return REFIT_OK;
+    bool was_ready = atomic_exchange(&weights->version, TORN) >= 0;
+    return was_ready || skip->only.count == 0 ? REFIT_OK : fail_invalidated(error);
 }
 
-refit_status rf_weights_commit(rf_weights *weights, int64_t version, refit_error *error)
+refit_status rf_weights_commit(rf_weights *weights, int64_t version, uint64_t update,
+                               refit_error *error)
 {
     int64_t expected = TORN;
     if (!atomic_compare_exchange_strong(&weights->version, &expected, version))
-        return rf_fail(error, REFIT_INVALID, "the weights were invalidated during the update");
+        return fail_invalidated(error);
+    weights->update = update;
     weights->unrepaired = false;
     return REFIT_OK;
 }

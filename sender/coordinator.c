@@ -31,6 +31,7 @@ static refit_status hear_trainer(rf_update *update, int rank, rf_message *messag
     trainer->version = rf_get_int(body, REFIT_NEXT_VERSION, INT64_MAX);
     trainer->layout_id = rf_get_u64(body);
     trainer->communicator_id = rf_get_u64(body);
+    trainer->order_fingerprint = rf_get_u64(body);
     trainer->ready = message->type == RF_MSG_READY && rf_reader_done(body);
     return trainer->ready ? REFIT_OK : rf_fail_malformed(error, "message");
 }
@@ -96,6 +97,13 @@ static rf_writer make_verdict(const rf_update *update, uint64_t ticket, const ch
     return done;
 }
 
+static rf_writer make_forecast(const rf_update *update, uint64_t ticket)
+{
+    rf_writer forecast = rf_message_start(RF_MSG_FORECAST, ticket);
+    rf_put_forecast(&forecast, &update->station->forecast);
+    return forecast;
+}
+
 /* Ends the update for everyone who is still waiting on it. */
 static void conclude(rf_update *update)
 {
@@ -106,6 +114,8 @@ static void conclude(rf_update *update)
                    status == REFIT_OK ? "" : update->errors->message);
     for (int rank = 1; rank < update->roster->world_size; rank++) {
         const rf_trainer_rank *trainer = &update->roster->ranks[rank];
+        if (trainer->link && update->kind == RF_UPDATE_DRY_RUN)
+            rf_link_send(trainer->link, make_forecast(update, trainer->ticket), NULL);
         if (trainer->link)
             rf_link_send(trainer->link, make_verdict(update, trainer->ticket, failure.message),
                          NULL);
@@ -125,22 +135,28 @@ refit_status rf_coordinate(rf_coordinator *coordinator, rf_station *station, ref
         .roster = &coordinator->roster,
         .ticket = station->supply.ticket,
         .version = *version == REFIT_NEXT_VERSION ? coordinator->last_version + 1 : *version,
+        .kind = station->supply.order.kind,
+        .base = coordinator->last_ticket,
         .quorum = coordinator->quorum,
         .status = status,
         .errors = error,
     };
     rf_roster_reset(update.roster);
-    update.roster->ranks[0] = (rf_trainer_rank){.ticket = update.ticket,
-                                                .ready = true,
-                                                .version = *version,
-                                                .layout_id = station->supply.source.layout_id,
-                                                .communicator_id = station->gather.communicator.id};
+    update.roster->ranks[0] =
+        (rf_trainer_rank){.ticket = update.ticket,
+                          .ready = true,
+                          .version = *version,
+                          .layout_id = station->supply.source.layout_id,
+                          .communicator_id = station->gather.communicator.id,
+                          .order_fingerprint = rf_order_fingerprint(&station->supply.order)};
     if (status != REFIT_OK)
         hear_all(&update, &scratch); /* only to learn whom to tell */
     else if ((status = run(&update, &scratch)) != REFIT_OK)
         rf_update_record(&update, status, scratch.message);
     conclude(&update);
 
+    if (update.kind != RF_UPDATE_DRY_RUN)
+        coordinator->last_ticket = update.ticket;
     if (update.published) {
         coordinator->last_version = update.version;
         coordinator->quorum = 1;

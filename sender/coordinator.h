@@ -10,6 +10,7 @@ typedef struct rf_coordinator {
     rf_roster roster;
     int quorum; /* `receivers` until a version has been published, and then 1 */
     int64_t last_version;
+    uint64_t last_ticket; /* of the last push, however it ended: a partial update builds on that */
 } rf_coordinator;
 
 /* `status` is how the push has gone so far: a failure is only passed on. `*version` is the one

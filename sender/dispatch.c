@@ -18,7 +18,7 @@ static refit_status give_job(rf_update *update, rf_message_type type, rf_writer 
     rf_reader body = rf_reader_of(&fields);
     if (status == REFIT_OK)
         status = rf_station_take_job(update->station, type, &body, error);
-    update->jobs_pending = roster->world_size;
+    update->jobs_pending = type == RF_MSG_STREAM ? 0 : roster->world_size;
     rf_writer_free(&fields);
     return status;
 }
@@ -68,18 +68,39 @@ static refit_status order_gathering(rf_update *update, refit_error *error)
     return REFIT_OK;
 }
 
-static bool any_is_queued(const rf_roster *roster)
+static bool any_is_in(const rf_roster *roster, rf_phase first, rf_phase last)
 {
     RF_EACH (engine, &roster->engines)
-        if ((*engine)->phase == RF_PHASE_QUEUED)
+        if ((*engine)->phase >= first && (*engine)->phase <= last)
             return true;
     return false;
 }
 
+static refit_status order_stream_if_due(rf_update *update, refit_error *error)
+{
+    const rf_roster *roster = update->roster;
+    if (update->streaming || any_is_in(roster, RF_PHASE_MUSTERING, RF_PHASE_QUEUED) ||
+        !any_is_in(roster, RF_PHASE_WRITING, RF_PHASE_WRITING))
+        return REFIT_OK;
+    update->streaming = true;
+    rf_writer fields = {0};
+    RF_EACH (each, &roster->engines) {
+        const rf_engine *engine = *each;
+        if (engine->phase != RF_PHASE_WRITING)
+            continue;
+        rf_put_int(&fields, engine->world_size);
+        for (int rank = 0; rank < engine->world_size; rank++)
+            rf_put_u64(&fields, engine->members[rank].plan_id);
+    }
+    return give_job(update, RF_MSG_STREAM, fields, error);
+}
+
 refit_status rf_dispatch_advance(rf_update *update, refit_error *error)
 {
+    if (update->kind == RF_UPDATE_STREAM)
+        return order_stream_if_due(update, error);
     update->jobs_pending -= rf_gather_take_finished(&update->station->gather);
-    if (update->jobs_pending > 0 || !any_is_queued(update->roster))
+    if (update->jobs_pending > 0 || !any_is_in(update->roster, RF_PHASE_QUEUED, RF_PHASE_QUEUED))
         return REFIT_OK;
     return ranks_are_connected(update->roster) ? order_gathering(update, error)
                                                : order_connection(update, error);

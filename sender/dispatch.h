@@ -1,5 +1,6 @@
-/* Sender rank 0's ordering of gather jobs. All ranks must make their NCCL calls in one order, so
- * engines that gather are queued, and those that are waiting go together as the next job. */
+/* Sender rank 0's ordering of the work that all the ranks do together. They must make their NCCL
+ * calls in one order, so engines that gather are queued, and those that are waiting go together as
+ * the next job. A stream runs only once, so it starts when every engine is ready for it. */
 #ifndef RF_DISPATCH_H
 #define RF_DISPATCH_H
 

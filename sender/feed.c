@@ -1,5 +1,7 @@
 #include "feed.h"
 
+#include "base/system.h"
+
 #include <stdlib.h>
 
 rf_feed *rf_feeds_find(const rf_feeds *feeds, const rf_supply *supply, uint64_t plan_id)
@@ -20,6 +22,8 @@ void rf_feed_close(rf_feed *feed)
 {
     free(feed->claims.items);
     rf_arena_free(&feed->arena);
+    rf_subscription_free(&feed->subscription);
+    rf_spout_close(&feed->spout);
     close_outlets(feed);
     rf_writer_free(&feed->held.body);
     *feed = (rf_feed){.link = feed->link};
@@ -35,8 +39,27 @@ refit_status rf_feed_fail(rf_feed *feed, const rf_supply *supply, refit_status s
                         error);
 }
 
+refit_status rf_feed_await_slot(rf_feed *feed, const rf_outlet *outlet, const rf_supply *supply,
+                                double since, bool *ready, refit_error *error)
+{
+    if (rf_link_hung_up(feed->link) || feed->link->abandoned == supply->ticket) {
+        rf_feed_close(feed);
+        return REFIT_OK;
+    }
+    if (rf_outlet_has_free_slot(outlet, supply, feed->link))
+        return REFIT_OK;
+    if (rf_now() - since < supply->node.timeout / 2) {
+        *ready = false;
+        return REFIT_OK;
+    }
+    rf_set_message(error, "this receiver took no bucket for %.3g s, so it was left behind",
+                   supply->node.timeout / 2);
+    return rf_feed_fail(feed, supply, REFIT_TIMEOUT, error);
+}
+
 void rf_feed_rewind(rf_feed *feed, const rf_supply *supply)
 {
+    rf_spout_close(&feed->spout);
     for (int lane = 0; lane < RF_LANES; lane++)
         feed->outlets[lane].filled = 0;
     if (feed->layout_id != supply->source.layout_id || feed->held.type)
@@ -55,7 +78,10 @@ static refit_status take_claims(rf_feed *feed, const rf_supply *supply, rf_reade
 {
     rf_feed_close(feed);
     uint64_t plan_id = rf_get_u64(body);
-    RF_TRY(rf_get_claims(body, &supply->node.holdings.layout, &feed->claims, &feed->arena, error));
+    RF_TRY(supply->order.kind == RF_UPDATE_STREAM
+               ? rf_subscription_read(&feed->subscription, body, error)
+               : rf_get_claims(body, &supply->node.holdings.layout, &feed->claims, &feed->arena,
+                               error));
     if (!rf_reader_done(body))
         return rf_fail_malformed(error, "claim");
     feed->plan_id = plan_id;

@@ -3,7 +3,7 @@
 #ifndef RF_FEED_H
 #define RF_FEED_H
 
-#include "outlet.h"
+#include "spout.h"
 
 /* A request that has to wait until the GPU is free. All zeros is none. */
 typedef struct rf_held_request {
@@ -17,6 +17,8 @@ typedef struct rf_feed {
     uint64_t plan_id, layout_id; /* the claims belong to that plan, made for that layout */
     rf_claims claims;
     rf_arena arena;
+    rf_subscription subscription; /* instead of claims, for streams */
+    rf_spout spout;
     rf_outlet outlets[RF_LANES];
     rf_held_request held;
 } rf_feed;
@@ -36,6 +38,12 @@ refit_status rf_feed_answer(rf_feed *feed, rf_supply *supply, rf_message_type ty
                             refit_error *error);
 /* Packs one bucket if a ring has a free slot and more to send, and says whether it did. */
 refit_status rf_feed_pack(rf_feed *feed, rf_supply *supply, bool *packed, refit_error *error);
+
+/* For a gather or a stream, where other engines wait with this receiver. Clears `ready` if the
+ * outlet has no free slot. A receiver that has given up, or has been waited for since `since` for
+ * half the timeout, is cut off: it is told of no further bucket, and so cannot commit. */
+refit_status rf_feed_await_slot(rf_feed *feed, const rf_outlet *outlet, const rf_supply *supply,
+                                double since, bool *ready, refit_error *error);
 
 /* Closes the feed and tells the receiver, which fails its engine. `error` holds the cause. */
 refit_status rf_feed_fail(rf_feed *feed, const rf_supply *supply, refit_status status,

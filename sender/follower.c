@@ -38,6 +38,7 @@ static refit_status report_ready(follower *f)
     rf_put_int(&ready, f->version);
     rf_put_u64(&ready, f->station->supply.source.layout_id);
     rf_put_u64(&ready, f->station->gather.communicator.id);
+    rf_put_u64(&ready, rf_order_fingerprint(&f->station->supply.order));
     return rf_link_send(f->leader, ready, f->error);
 }
 
@@ -72,7 +73,12 @@ static refit_status obey(follower *f, rf_message *message)
         return check_engine(f, body);
     case RF_MSG_CONNECT:
     case RF_MSG_GATHER:
+    case RF_MSG_STREAM:
         return rf_station_take_job(f->station, message->type, body, f->error);
+    case RF_MSG_FORECAST:
+        if (!rf_get_forecast(body, &f->station->forecast))
+            return rf_fail_memory(f->error, "a plan");
+        return body->failed ? rf_fail_malformed(f->error, "plan") : REFIT_OK;
     case RF_MSG_DONE:
         f->ended = true;
         f->version = rf_get_int(body, 0, INT64_MAX);

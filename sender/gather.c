@@ -128,27 +128,6 @@ refit_status rf_gather_poll(rf_gather *gather, const rf_feeds *feeds, rf_supply 
     return rounds ? publish_round(gather, feeds, supply, error) : REFIT_OK;
 }
 
-/* Other engines' rounds wait with this one, so a receiver that has given up or stalled is cut off.
- * It is told of no further bucket, and therefore cannot commit. */
-static refit_status check_relay(const rf_gather *gather, const hop *h, const rf_supply *supply,
-                                bool *ready, refit_error *error)
-{
-    rf_link *link = h->feed->link;
-    if (rf_link_hung_up(link) || rf_outlet_freed(h->outlet, supply, link) == RF_ABANDONED) {
-        rf_feed_close(h->feed);
-        return REFIT_OK;
-    }
-    if (rf_outlet_has_free_slot(h->outlet, supply, link))
-        return REFIT_OK;
-    if (rf_now() - gather->since < supply->node.timeout / 2) {
-        *ready = false;
-        return REFIT_OK;
-    }
-    rf_set_message(error, "this receiver took no gathered bucket for %.3g s, so it was left behind",
-                   supply->node.timeout / 2);
-    return rf_feed_fail(h->feed, supply, REFIT_TIMEOUT, error);
-}
-
 static refit_status provide_spare(rf_gather *gather, const rf_supply *supply, refit_error *error)
 {
     uint64_t bytes = 0;
@@ -204,7 +183,7 @@ refit_status rf_gather_launch(rf_gather *gather, const rf_feeds *feeds, const rf
     hop h;
     RF_EACH (leg, &gather->legs)
         if (find_hop(leg, round, feeds, supply, &h) && is_relayed(&h, round))
-            RF_TRY(check_relay(gather, &h, supply, &ready, error));
+            RF_TRY(rf_feed_await_slot(h.feed, h.outlet, supply, gather->since, &ready, error));
     if (!ready)
         return REFIT_OK;
 
@@ -235,10 +214,10 @@ bool rf_gather_take_finished(rf_gather *gather)
     return finished;
 }
 
-void rf_gather_abort(rf_gather *gather, const rf_supply *supply)
+void rf_gather_abort(rf_gather *gather, const rf_supply *supply, refit_status cause)
 {
     const rf_hardware *hardware = &supply->node.hardware;
-    gather->communicator.broken |= gather->state == RF_GATHER_CONNECTING; /* it may never end */
+    gather->communicator.broken |= gather->state == RF_GATHER_CONNECTING && cause == REFIT_TIMEOUT;
     rf_communicator_close(&gather->communicator);
     if (gather->state == RF_GATHER_MOVING)
         rf_stream_wait(hardware->gpu, hardware->stream, NULL);

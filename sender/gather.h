@@ -57,6 +57,6 @@ double rf_gather_patience(const rf_gather *gather);
 bool rf_gather_take_finished(rf_gather *gather);
 
 /* Ends any job, and closes the communicator: after a failure, ranks may be out of step. */
-void rf_gather_abort(rf_gather *gather, const rf_supply *supply);
+void rf_gather_abort(rf_gather *gather, const rf_supply *supply, refit_status cause);
 
 #endif

@@ -13,6 +13,7 @@
  * gives the later fields of the config their defaults. */
 enum {
     NCCL_SUCCESS = 0,
+    NCCL_REMOTE_ERROR = 6,
     NCCL_IN_PROGRESS = 7,
     NCCL_UINT8 = 1,
     NCCL_OLDEST_VERSION = 21400
@@ -75,9 +76,8 @@ uint64_t rf_nccl_version(void)
 uint64_t rf_nccl_seat(const rf_gpu *gpu)
 {
     uint64_t seat = rf_hash_element(rf_gpu_uuid(gpu)[0], rf_gpu_uuid(gpu)[1]);
-    for (const char *host = getenv("NCCL_HOSTID"); host && *host; host++)
-        seat = rf_hash_element(seat, (uint64_t)*host);
-    return seat;
+    const char *host = getenv("NCCL_HOSTID");
+    return rf_hash_text(seat, host ? host : "");
 }
 
 static refit_status enter(const rf_communicator *communicator, refit_error *error)
@@ -93,6 +93,8 @@ static refit_status leave(rf_communicator *communicator, int result, const char 
     rf_gpu_leave();
     if (result == NCCL_SUCCESS || result == NCCL_IN_PROGRESS)
         return REFIT_OK;
+    if (result == NCCL_REMOTE_ERROR) /* which says nothing against NCCL */
+        return rf_fail(error, REFIT_PEER, "another sender rank left while NCCL was %s", doing);
     communicator->broken = true;
     return rf_fail(error, REFIT_SYSTEM,
                    "NCCL failed while %s: %s; later pushes will go through host memory", doing,

@@ -84,14 +84,14 @@ refit_status rf_outlet_pack(const rf_outlet *outlet, const rf_supply *supply, rf
     return executor->run(executor, &run, error);
 }
 
-uint64_t rf_outlet_freed(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link)
+static uint64_t count_freed(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link)
 {
     return rf_link_peer_buckets(link, rf_stream_id(supply->ticket, &outlet->ring, outlet->lane));
 }
 
 bool rf_outlet_has_free_slot(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link)
 {
-    return outlet->filled - rf_outlet_freed(outlet, supply, link) < RF_RING_SLOTS;
+    return outlet->filled - count_freed(outlet, supply, link) < RF_RING_SLOTS;
 }
 
 refit_status rf_outlet_publish(rf_outlet *outlet, const rf_supply *supply, rf_link *link,

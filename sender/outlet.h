@@ -4,13 +4,15 @@
 #define RF_OUTLET_H
 
 #include "node/ring.h"
+#include "order.h"
 #include "source.h"
 
 /* What a feed may use of the rank that it belongs to. */
 typedef struct rf_supply {
     rf_node node;
     rf_source source;
-    uint64_t ticket;       /* of the push in hand */
+    uint64_t ticket; /* of the push in hand */
+    rf_order order;
     uint64_t bucket_bytes; /* 0 for the default */
 } rf_supply;
 
@@ -36,8 +38,6 @@ refit_status rf_outlet_prepare(rf_outlet *outlet, const rf_supply *supply, const
 refit_status rf_outlet_pack(const rf_outlet *outlet, const rf_supply *supply, rf_bucket bucket,
                             bool queued, refit_error *error);
 
-/* The receiver's count of the buckets that it is done with. */
-uint64_t rf_outlet_freed(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link);
 bool rf_outlet_has_free_slot(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link);
 
 /* Tells the receiver that one more bucket is in the ring. */

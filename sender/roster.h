@@ -9,7 +9,7 @@ typedef struct rf_trainer_rank {
     uint64_t ticket; /* of its call that pairs with the push in hand */
     bool ready;
     int64_t version; /* that it asked for */
-    uint64_t layout_id, communicator_id;
+    uint64_t layout_id, communicator_id, order_fingerprint;
     double pinged_at; /* of a pulse that it has not answered, or 0 */
 } rf_trainer_rank;
 

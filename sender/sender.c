@@ -42,11 +42,13 @@ refit_status refit_sender_open(const refit_sender_config *config, refit_sender *
     return status;
 }
 
-static refit_status push(refit_sender *sender, int64_t *version, refit_error *error)
+static refit_status run(refit_sender *sender, rf_update_kind kind, refit_push_options *options,
+                        refit_error *error)
 {
     rf_station *station = &sender->station;
+    int64_t *version = &options->version;
     RF_TRY(rf_node_check_process(&station->supply.node, error));
-    refit_status status = rf_station_begin(station, error);
+    refit_status status = rf_station_begin(station, kind, options, error);
     if (status == REFIT_OK && (*version < REFIT_NEXT_VERSION || *version > MAX_VERSION))
         status = rf_fail(error, REFIT_INVALID, "version is %" PRId64 "; it must be from 0 to 2^62",
                          *version);
@@ -57,17 +59,37 @@ static refit_status push(refit_sender *sender, int64_t *version, refit_error *er
     return status;
 }
 
-refit_status refit_sender_push(refit_sender *sender, int64_t version, const refit_report **report,
-                               refit_error *error)
+refit_status refit_sender_push_with(refit_sender *sender, const refit_push_options *options,
+                                    const refit_report **report, refit_error *error)
 {
+    refit_push_options whole = {0};
+    RF_TRY(rf_take_config(&whole, sizeof whole, sizeof whole, options, error));
     refit_error cause; /* peers need the text even if the caller does not */
-    refit_status status = push(sender, &version, &cause);
+    refit_status status =
+        run(sender, whole.next ? RF_UPDATE_STREAM : RF_UPDATE_PIECES, &whole, &cause);
     if (status != REFIT_OK)
         return rf_fail(error, status, "%s", cause.message);
     if (report)
-        *report = rf_node_report(&sender->station.supply.node, version,
+        *report = rf_node_report(&sender->station.supply.node, whole.version,
                                  rf_station_staging_bytes(&sender->station));
     return REFIT_OK;
+}
+
+refit_status refit_sender_push(refit_sender *sender, int64_t version, const refit_report **report,
+                               refit_error *error)
+{
+    refit_push_options options = {.size = sizeof options, .version = version};
+    return refit_sender_push_with(sender, &options, report, error);
+}
+
+refit_status refit_sender_plan(refit_sender *sender, const refit_plan **plan, refit_error *error)
+{
+    refit_error cause;
+    refit_push_options options = {.version = REFIT_NEXT_VERSION};
+    refit_status status = run(sender, RF_UPDATE_DRY_RUN, &options, &cause);
+    if (status == REFIT_OK || status == REFIT_MISMATCH)
+        *plan = rf_forecast_finish(&sender->station.forecast);
+    return status == REFIT_OK ? REFIT_OK : rf_fail(error, status, "%s", cause.message);
 }
 
 void refit_sender_close(refit_sender *sender)

@@ -26,7 +26,8 @@ static bool same_bytes(const msgpack_sbuffer *a, const msgpack_sbuffer *b)
 }
 
 /* Private memory that merely moved leaves the description as it was, so no receiver plans again. */
-static refit_status describe(rf_source *source, rf_holdings *holdings, refit_error *error)
+static refit_status describe(rf_source *source, rf_holdings *holdings, const rf_order *order,
+                             refit_error *error)
 {
     source->serial++;
     source->described_serial = 0;
@@ -34,7 +35,7 @@ static refit_status describe(rf_source *source, rf_holdings *holdings, refit_err
     rf_writer description = {0};
     rf_put_region(&description, rf_mapping_name(&source->lease));
     rf_put_card(&description, &source->card);
-    rf_put_skip(&description, &holdings->skip);
+    rf_put_skip(&description, &(rf_skip){holdings->skip.names, order->only});
     rf_put_layout(&description, &holdings->layout);
     if (description.failed) {
         rf_writer_free(&description);
@@ -62,17 +63,22 @@ static refit_status make_card(rf_source *source, const rf_node *node, bool offer
     return REFIT_OK;
 }
 
-refit_status rf_source_refresh(rf_source *source, rf_node *node, bool offers_nccl,
-                               refit_error *error)
+refit_status rf_source_refresh(rf_source *source, rf_node *node, const rf_order *order,
+                               bool offers_nccl, refit_error *error)
 {
     RF_TRY(rf_node_refresh(node, error));
+    if (order->kind == RF_UPDATE_STREAM && node->holdings.layout.pieces.count > 0)
+        return rf_fail(error, REFIT_INVALID,
+                       "a stream needs a sender that has no tensors of its own");
     rf_card described_card = source->card;
     RF_TRY(make_card(source, node, offers_nccl, error));
     uint64_t epoch = rf_registry_epoch();
     if (source->described_serial != node->holdings.serial || source->described_epoch != epoch ||
+        source->described_order != rf_order_fingerprint(order) ||
         memcmp(&described_card, &source->card, sizeof described_card) != 0)
-        RF_TRY(describe(source, &node->holdings, error));
+        RF_TRY(describe(source, &node->holdings, order, error));
     source->described_serial = node->holdings.serial;
     source->described_epoch = epoch;
+    source->described_order = rf_order_fingerprint(order);
     return rf_hardware_check(&node->hardware, &node->holdings, error);
 }

@@ -26,7 +26,8 @@ refit_status rf_station_open(rf_station *station, const refit_sender_config *con
 
 void rf_station_close(rf_station *station)
 {
-    rf_gather_abort(&station->gather, &station->supply);
+    rf_gather_abort(&station->gather, &station->supply, REFIT_OK);
+    rf_forecast_free(&station->forecast);
     RF_EACH (feed, &station->feeds)
         rf_feed_close(feed);
     free(station->feeds.items);
@@ -35,23 +36,24 @@ void rf_station_close(rf_station *station)
     rf_node_close(&station->supply.node);
 }
 
-static refit_status rest(void *node, double seconds, refit_error *error)
-{
-    return rf_node_wait(node, seconds, error);
-}
-
-refit_status rf_station_begin(rf_station *station, refit_error *error)
+refit_status rf_station_begin(rf_station *station, rf_update_kind kind,
+                              const refit_push_options *options, refit_error *error)
 {
     rf_supply *supply = &station->supply;
     rf_node *node = &supply->node;
     supply->ticket++;
     rf_node_start_update(node);
     bool offers_nccl = node->world_size > 1 && !station->gather.communicator.broken;
-    refit_status status = rf_source_refresh(&supply->source, node, offers_nccl, error);
+    rf_forecast_free(&station->forecast);
+    supply->order = (rf_order){.kind = kind, .next = options->next, .context = options->context};
+    refit_status status =
+        rf_patterns_add(&supply->order.only, options->only, options->only_count, error);
+    if (status == REFIT_OK)
+        status = rf_source_refresh(&supply->source, node, &supply->order, offers_nccl, error);
     RF_EACH (feed, &station->feeds)
         rf_feed_rewind(feed, supply);
     RF_TRY(status);
-    RF_TRY(rf_node_await_caller(node, rest, node, error));
+    RF_TRY(rf_node_await_caller(node, NULL, NULL, error));
     rf_node_progress(node);
     rf_lease_set(&supply->source.lease, supply->ticket);
     return REFIT_OK;
@@ -71,7 +73,9 @@ void rf_station_end(rf_station *station, refit_status status)
 {
     rf_lease_set(&station->supply.source.lease, RF_LEASE_REVOKED);
     if (status != REFIT_OK)
-        rf_gather_abort(&station->gather, &station->supply);
+        rf_gather_abort(&station->gather, &station->supply, status);
+    rf_stream_close(&station->stream);
+    rf_patterns_free(&station->supply.order.only);
     close_orphans(station);
 }
 
@@ -79,6 +83,8 @@ refit_status rf_station_take_job(rf_station *station, rf_message_type type, rf_r
                                  refit_error *error)
 {
     station->supply.node.poller.ready = true; /* so that it starts at once */
+    if (type == RF_MSG_STREAM)
+        return rf_stream_start(&station->stream, &station->supply, body, error);
     return (type == RF_MSG_CONNECT ? rf_gather_connect : rf_gather_start)(
         &station->gather, &station->supply, body, error);
 }
@@ -141,6 +147,8 @@ static refit_status serve_feeds(rf_station *station, bool *packed, refit_error *
             RF_TRY(answer_held(station, feed, error));
     if (station->supply.node.poller.ready) /* messages come first */
         return REFIT_OK;
+    if (station->supply.order.kind != RF_UPDATE_PIECES)
+        return rf_stream_work(&station->stream, feeds, &station->supply, packed, error);
     for (size_t tries = 0; !*packed && tries < feeds->count; tries++)
         RF_TRY(rf_feed_pack(&feeds->items[station->next_feed++ % feeds->count], &station->supply,
                             packed, error));

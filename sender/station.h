@@ -3,8 +3,10 @@
 #ifndef RF_STATION_H
 #define RF_STATION_H
 
+#include "forecast.h"
 #include "gather.h"
 #include "link/hub.h"
+#include "stream.h"
 
 #include <refit/sender.h>
 
@@ -14,6 +16,8 @@ typedef struct rf_station {
     rf_feeds feeds;
     size_t next_feed; /* feeds take turns to pack */
     rf_gather gather;
+    rf_stream stream;
+    rf_forecast forecast; /* of the last dry run */
 } rf_station;
 
 /* Close it even after a failure. */
@@ -22,17 +26,18 @@ refit_status rf_station_open(rf_station *station, const refit_sender_config *con
 void rf_station_close(rf_station *station);
 
 /* Starts a push with a new ticket, and takes the lease unless the pieces are bad. */
-refit_status rf_station_begin(rf_station *station, refit_error *error);
+refit_status rf_station_begin(rf_station *station, rf_update_kind kind,
+                              const refit_push_options *options, refit_error *error);
 /* Revokes the lease. Call it even if begin failed. */
 void rf_station_end(rf_station *station, refit_status status);
 
-/* Starts the job in an RF_MSG_CONNECT or an RF_MSG_GATHER. */
+/* Starts the job in an RF_MSG_CONNECT, RF_MSG_GATHER or RF_MSG_STREAM. */
 refit_status rf_station_take_job(rf_station *station, rf_message_type type, rf_reader *body,
                                  refit_error *error);
 
-/* Moves the gather job on, and packs one bucket if it can. Otherwise it waits up to a tick for the
- * hub, or for whatever else the caller has put in the node's poller. Either way it then serves the
- * lifelines. */
+/* Moves any gather job or stream on, and packs one bucket if it can. Otherwise it waits up to a
+ * tick for the hub, or for whatever else the caller has put in the node's poller. Either way it
+ * then serves the lifelines. */
 refit_status rf_station_work(rf_station *station, refit_error *error);
 
 /* Answers requests for data until another kind of message comes, and gives that one, which the

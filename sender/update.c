@@ -68,18 +68,30 @@ static bool may_commit(const rf_engine *engine)
     return engine->phase == RF_PHASE_COMMITTING || engine->world_size == 1;
 }
 
+static void take_acceptance(rf_update *update, rf_seat seat, rf_reader *body)
+{
+    rf_engine *engine = seat.engine;
+    int senders = update->roster->world_size;
+    seat.member->stage = RF_STAGE_ACCEPTED;
+    seat.member->plan_id = rf_get_u64(body);
+    engine->needs_check |= !rf_get_int(body, 0, 1);
+    rf_get_problems(body, &engine->problems);
+    bool stored = update->kind == RF_UPDATE_DRY_RUN
+                      ? rf_forecast_add(&update->station->forecast, engine->name,
+                                        (int)(seat.member - engine->members), senders, body)
+                      : rf_get_legs(body, senders, &engine->legs);
+    body->failed |= update->kind == RF_UPDATE_STREAM && engine->legs.count > 0;
+    if (!stored)
+        rf_update_fail_engine(update, engine, REFIT_NO_MEMORY, "out of memory for a plan");
+}
+
 /* False if the message is out of turn. */
 static bool take_step(rf_update *update, rf_seat seat, rf_message *message)
 {
     rf_engine *engine = seat.engine;
     rf_member *member = seat.member;
     if (message->type == RF_MSG_ACCEPT && member->stage == RF_STAGE_OFFERED) {
-        member->stage = RF_STAGE_ACCEPTED;
-        member->plan_id = rf_get_u64(&message->body);
-        engine->needs_check |= !rf_get_int(&message->body, 0, 1);
-        rf_get_problems(&message->body, &engine->problems);
-        if (!rf_get_legs(&message->body, update->roster->world_size, &engine->legs))
-            rf_update_fail_engine(update, engine, REFIT_NO_MEMORY, "out of memory for a plan");
+        take_acceptance(update, seat, &message->body);
     } else if (message->type == RF_MSG_WRITTEN && engine->phase == RF_PHASE_WRITING) {
         member->stage = RF_STAGE_WRITTEN;
     } else if (message->type == RF_MSG_COMMITTED && may_commit(engine)) {
@@ -158,6 +170,8 @@ static refit_status offer(rf_update *update, rf_engine *engine, refit_error *err
         rf_put_int(&message, update->version);
         rf_put_int(&message, update->seats_offered++);
         rf_put_int(&message, receivers);
+        rf_put_int(&message, update->kind);
+        rf_put_u64(&message, update->base);
         rf_put_int(&message, roster->world_size);
         for (int sender = 0; sender < roster->world_size; sender++) {
             rf_put_u64(&message, roster->ranks[sender].ticket);
@@ -206,7 +220,8 @@ static refit_status order(rf_update *update, rf_engine *engine, rf_message_type 
 
 refit_status rf_update_let_write(rf_update *update, rf_engine *engine, refit_error *error)
 {
-    return order(update, engine, RF_MSG_GO, RF_PHASE_WRITING, error);
+    bool dry = update->kind == RF_UPDATE_DRY_RUN;
+    return order(update, engine, RF_MSG_GO, dry ? RF_PHASE_ENDED : RF_PHASE_WRITING, error);
 }
 
 static refit_status finish_check(rf_update *update, rf_engine *engine, refit_error *error)
@@ -270,6 +285,17 @@ static refit_status check_versions(const rf_roster *roster, refit_error *error)
     return REFIT_OK;
 }
 
+static refit_status check_orders(const rf_roster *roster, refit_error *error)
+{
+    for (int rank = 1; rank < roster->world_size; rank++)
+        if (roster->ranks[rank].order_fingerprint != roster->ranks[0].order_fingerprint)
+            return rf_fail(error, REFIT_MISMATCH,
+                           "sender ranks 0 and %d made different calls: all must plan, push or "
+                           "stream, and with the same `only`",
+                           rank);
+    return REFIT_OK;
+}
+
 static refit_status try_to_begin(rf_update *update, refit_error *error)
 {
     for (int rank = 0; rank < update->roster->world_size; rank++) {
@@ -277,6 +303,7 @@ static refit_status try_to_begin(rf_update *update, refit_error *error)
         if (!trainer->ready || (trainer->link && rf_link_hung_up(trainer->link)))
             return REFIT_OK;
     }
+    RF_TRY(check_orders(update->roster, error));
     RF_TRY(check_versions(update->roster, error));
     if (!has_quorum(update))
         return REFIT_OK;

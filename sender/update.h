@@ -12,7 +12,10 @@ typedef struct rf_update {
     rf_roster *roster;
     uint64_t ticket;
     int64_t version;
-    int quorum; /* receivers that must be present before it begins */
+    rf_update_kind kind;
+    uint64_t base;  /* the ticket of the update that a partial one builds on */
+    bool streaming; /* the ranks have been told to start their streams */
+    int quorum;     /* receivers that must be present before it begins */
     int seats_offered;
     int jobs_pending; /* ranks that have not finished the gather job in hand */
     bool begun;

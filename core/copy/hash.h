@@ -12,4 +12,13 @@ RF_SHARED uint64_t rf_hash_element(uint64_t place, uint64_t value)
     return bits ^ bits >> 32;
 }
 
+#ifndef __CUDACC__
+static inline uint64_t rf_hash_text(uint64_t seed, const char *text)
+{
+    for (; *text; text++)
+        seed = rf_hash_element(seed, (uint64_t)*text);
+    return seed;
+}
+#endif
+
 #endif

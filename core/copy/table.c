@@ -92,10 +92,9 @@ refit_status rf_table_add(rf_table *table, const rf_box *box, rf_side to, rf_sid
 refit_status rf_table_for_digest(rf_table *table, const rf_piece *piece, const rf_box *box,
                                  refit_dtype dtype, refit_error *error)
 {
-    int64_t origin[REFIT_MAX_DIMS] = {0}, stride[REFIT_MAX_DIMS], dense = 1;
-    for (int dim = box->ndim - 1; dim >= 0; dense *= piece->shape[dim--])
-        stride[dim] = dense;
+    int64_t origin[REFIT_MAX_DIMS] = {0}, stride[REFIT_MAX_DIMS];
     rf_piece whole = {.dtype = dtype, .box = {box->ndim, origin, piece->shape}, .stride = stride};
+    rf_dense_strides(&whole.box, stride);
     return rf_table_add(table, box, rf_piece_side(&whole, 0), rf_local_side(piece), error);
 }
 

@@ -17,7 +17,18 @@ typedef struct gpu_executor {
     void *stream;
     CUmodule module;
     CUfunction copy, digest;
+    rf_mapping spare; /* kept from one table for the next, since a stream has one for each tensor */
 } gpu_executor;
+
+typedef struct loaded_table {
+    gpu_executor *executor;
+    rf_mapping memory;
+} loaded_table;
+
+static uintptr_t address_of(const rf_table *table)
+{
+    return ((const loaded_table *)table->loaded)->memory.address;
+}
 
 /* Whether every access of `unit` elements on one side would be aligned and contiguous. Shifts do
  * not matter: a ring's are multiples of RF_TABLE_ALIGN, and `launch` checks the others. */
@@ -76,18 +87,37 @@ static refit_status transfer(const gpu_executor *executor, uintptr_t to, uintptr
     return rf_stream_wait(executor->gpu, executor->stream, error);
 }
 
-static void unload(void *loaded)
+static void unload(void *argument)
 {
-    rf_mapping_release(loaded);
+    loaded_table *loaded = argument;
+    if (!loaded->executor->spare.memory &&
+        loaded->memory.bytes == loaded->executor->gpu->granularity)
+        loaded->executor->spare = loaded->memory;
+    else
+        rf_mapping_release(&loaded->memory);
     free(loaded);
 }
 
 /* It is mapped like a region because cuMemFree would wait for the whole device. */
+static refit_status find_room(loaded_table *loaded, uint64_t bytes, refit_error *error)
+{
+    gpu_executor *executor = loaded->executor;
+    if (bytes > executor->spare.bytes)
+        return rf_mapping_create(&executor->gpu->memory,
+                                 rf_round_up(bytes, executor->gpu->granularity), &loaded->memory,
+                                 error);
+    loaded->memory = executor->spare;
+    executor->spare = (rf_mapping){0};
+    return REFIT_OK;
+}
+
 static refit_status load_table(rf_executor *interface, rf_table *table, refit_error *error)
 {
-    const gpu_executor *executor = (gpu_executor *)interface;
+    gpu_executor *executor = (gpu_executor *)interface;
     uint64_t bytes = dims_offset(table) + table->dims.count * sizeof(rf_copy_dim);
-    rf_mapping *loaded = table->loaded = calloc(1, sizeof(rf_mapping));
+    loaded_table *loaded = table->loaded = malloc(sizeof *loaded);
+    if (loaded)
+        *loaded = (loaded_table){.executor = executor};
     table->unload = unload;
     char *image = loaded ? calloc(1, bytes) : NULL;
     if (!image)
@@ -97,9 +127,9 @@ static refit_status load_table(rf_executor *interface, rf_table *table, refit_er
         *copies++ = translate(table, copy);
     memcpy(copies, table->dims.items, bytes - dims_offset(table));
 
-    refit_status status = rf_mapping_create(&executor->gpu->memory, bytes, loaded, error);
+    refit_status status = find_room(loaded, bytes, error);
     if (status == REFIT_OK)
-        status = transfer(executor, loaded->address, (uintptr_t)image, bytes, error);
+        status = transfer(executor, address_of(table), (uintptr_t)image, bytes, error);
     free(image);
     return status;
 }
@@ -116,7 +146,7 @@ static refit_status launch(const gpu_executor *executor, CUfunction kernel, cons
     if (run->begin >= run->end || run->end > table->end || blocks > INT32_MAX)
         return rf_fail(error, REFIT_INVALID, "a range of copies is outside its table");
 
-    uintptr_t loaded = ((const rf_mapping *)table->loaded)->address;
+    uintptr_t loaded = address_of(table);
     rf_launch parameter = {.copies = loaded + sizeof(uint64_t),
                            .copy_count = table->copies.count,
                            .dims = loaded + dims_offset(table),
@@ -142,8 +172,7 @@ static refit_status digest_table(gpu_executor *executor, rf_table *table, uint64
     RF_TRY(load_table(&executor->interface, table, error));
     RF_TRY(launch(executor, executor->digest, &(rf_run){.table = table, .end = table->end}, error));
     RF_TRY(rf_stream_wait(executor->gpu, executor->stream, error));
-    return transfer(executor, (uintptr_t)digest, ((const rf_mapping *)table->loaded)->address,
-                    sizeof *digest, error);
+    return transfer(executor, (uintptr_t)digest, address_of(table), sizeof *digest, error);
 }
 
 static refit_status digest_box(rf_executor *interface, const rf_piece *piece, const rf_box *box,
@@ -160,6 +189,7 @@ static refit_status digest_box(rf_executor *interface, const rf_piece *piece, co
 static void destroy(rf_executor *interface)
 {
     gpu_executor *executor = (gpu_executor *)interface;
+    rf_mapping_release(&executor->spare);
     if (executor->module)
         RF_CUDA_RESULT(executor->gpu, cuModuleUnload, executor->module);
     free(executor);

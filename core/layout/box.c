@@ -22,6 +22,21 @@ int64_t rf_box_volume(const rf_box *box)
     return volume;
 }
 
+bool rf_box_is_whole(const rf_box *box, const int64_t *shape)
+{
+    for (int dim = 0; dim < box->ndim; dim++)
+        if (box->extent[dim] != shape[dim])
+            return false;
+    return true;
+}
+
+void rf_dense_strides(const rf_box *box, int64_t *stride)
+{
+    int64_t dense = 1;
+    for (int dim = box->ndim - 1; dim >= 0; dense *= box->extent[dim--])
+        stride[dim] = dense;
+}
+
 int rf_box_compare(const rf_box *a, const rf_box *b)
 {
     for (int dim = 0; dim < a->ndim; dim++) {

@@ -22,6 +22,11 @@ bool rf_box_allocate(rf_box *box, int ndim, rf_arena *arena);
 
 int64_t rf_box_volume(const rf_box *box);
 
+bool rf_box_is_whole(const rf_box *box, const int64_t *shape);
+
+/* Fills in the strides of the box stored alone, in row-major order. */
+void rf_dense_strides(const rf_box *box, int64_t *stride);
+
 /* A total order, in which only equal boxes give 0. */
 int rf_box_compare(const rf_box *a, const rf_box *b);
 

@@ -5,6 +5,8 @@
 
 static refit_status refuse_deliveries(const rf_layout *layout, refit_error *error)
 {
+    if (layout->takes_rest)
+        return rf_fail(error, REFIT_INVALID, "delivery takes a receiver with a `load` hook");
     RF_EACH (piece, &layout->pieces)
         if (piece->delivered)
             return rf_fail(error, REFIT_INVALID,
@@ -30,7 +32,7 @@ refit_status rf_holdings_init(rf_holdings *holdings, const refit_options *option
                               refit_error *error)
 {
     holdings->use = use;
-    RF_TRY(rf_skip_add(&holdings->skip, options->skip, options->skip_count, error));
+    RF_TRY(rf_patterns_add(&holdings->skip.names, options->skip, options->skip_count, error));
     return replace(holdings, options->pieces, error);
 }
 

@@ -143,6 +143,33 @@ static refit_status find_ties(rf_layout *layout, refit_error *error)
     return REFIT_OK;
 }
 
+static refit_status take_rest(rf_layout *layout, refit_memory memory, size_t index,
+                              refit_error *error)
+{
+    refit_piece scalar = {.name = "the rest", .memory = memory, .dtype = REFIT_U8};
+    RF_TRY(check_piece(&scalar, error));
+    layout->takes_rest = true;
+    layout->rest_processor = memory == REFIT_HOST ? RF_CPU : RF_GPU;
+    layout->rest_index = (uint32_t)index;
+    return memory == REFIT_HOST ? REFIT_OK : note_gpu(layout, &scalar, error);
+}
+
+static refit_status add_described(rf_layout *layout, const refit_piece *piece, size_t index,
+                                  const rf_skip *skip, refit_error *error)
+{
+    if (piece->data == REFIT_DELIVERED_REST)
+        return take_rest(layout, piece->memory, index, error);
+    RF_TRY(check_name(piece, index, error));
+    if (rf_skip_matches(skip, piece->name))
+        return REFIT_OK;
+    RF_TRY(rf_layout_append(layout, piece, error));
+    rf_piece *added = &layout->pieces.items[layout->pieces.count - 1];
+    added->index = (uint32_t)index;
+    if (!piece->data && rf_piece_span(added) > 0)
+        return rf_fail(error, REFIT_INVALID, "'%s' has no memory", piece->name);
+    return REFIT_OK;
+}
+
 static refit_status fill(rf_layout *layout, refit_pieces pieces, const rf_skip *skip,
                          refit_error *error)
 {
@@ -151,16 +178,8 @@ static refit_status fill(rf_layout *layout, refit_pieces pieces, const rf_skip *
                        pieces.count, REFIT_MAX_PIECES);
     if (pieces.count > 0 && !pieces.items)
         return rf_fail(error, REFIT_INVALID, "the list of %zu pieces is NULL", pieces.count);
-    RF_EACH (piece, &pieces) {
-        RF_TRY(check_name(piece, (size_t)(piece - pieces.items), error));
-        if (rf_skip_matches(skip, piece->name))
-            continue;
-        RF_TRY(rf_layout_append(layout, piece, error));
-        rf_piece *added = &layout->pieces.items[layout->pieces.count - 1];
-        added->index = (uint32_t)(piece - pieces.items);
-        if (!piece->data && rf_piece_span(added) > 0)
-            return rf_fail(error, REFIT_INVALID, "'%s' has no memory", piece->name);
-    }
+    for (size_t index = 0; index < pieces.count; index++)
+        RF_TRY(add_described(layout, &pieces.items[index], index, skip, error));
     return find_ties(layout, error);
 }
 

@@ -41,6 +41,10 @@ typedef struct rf_layout {
     RF_ARRAY(rf_piece) pieces;
     RF_ARRAY(rf_region_name) regions;
     refit_memory gpu; /* of the pieces that are on one, or else REFIT_HOST */
+    /* From a REFIT_DELIVERED_REST in the description. */
+    bool takes_rest;
+    rf_processor rest_processor;
+    uint32_t rest_index;
     rf_arena arena;
 } rf_layout;
 

@@ -12,15 +12,13 @@ typedef enum rf_packet_kind {
     RF_PACKET_WANT,      /* value: a region's id; count: one of its chunks, or RF_LEASH */
     RF_PACKET_GRANT,     /* the same, with the descriptor unless the region is gone */
     RF_PACKET_SLOTS,     /* value: a stream; count: buckets that the sending side is done with */
-    RF_PACKET_GOODBYE    /* count: messages sent before closing */
+    RF_PACKET_GOODBYE,   /* count: messages sent before closing */
+    RF_PACKET_ABANDON    /* value: the ticket of a push that the receiver takes no more from */
 } rf_packet_kind;
 
 /* A socket that a receiver holds while it maps a region. When the owner shuts its end, the receiver
  * unmaps the region and closes the socket, so the owner learns when all have let go. */
 #define RF_LEASH UINT64_MAX
-
-/* As a receiver's count of buckets: it has given up the stream. */
-#define RF_ABANDONED UINT64_MAX
 
 /* A stream's id, modulo this, is its lane. */
 #define RF_STREAMS_PER_LINK 8

@@ -175,6 +175,8 @@ static void take_packet(rf_link *link, rf_packet packet, int handle)
         handle = unused;
     } else if (packet.kind == RF_PACKET_SLOTS) {
         link->slots[packet.value % RF_STREAMS_PER_LINK] = packet;
+    } else if (packet.kind == RF_PACKET_ABANDON) {
+        link->abandoned = packet.value;
     } else if (packet.kind == RF_PACKET_GOODBYE) {
         link->said_goodbye = true;
         link->promised = packet.count;

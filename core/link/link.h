@@ -21,6 +21,7 @@ typedef struct rf_link {
     rf_packet granted;                 /* its last answer to ours */
     int granted_handle;
     rf_packet slots[RF_STREAMS_PER_LINK]; /* the latest RF_PACKET_SLOTS for each lane */
+    uint64_t abandoned;                   /* the ticket in the latest RF_PACKET_ABANDON */
 } rf_link;
 
 typedef struct rf_message {

@@ -107,7 +107,8 @@ refit_status rf_node_await_caller(rf_node *node, rf_pause *pause, void *context,
             return rf_fail(error, REFIT_TIMEOUT,
                            "the work on the caller's stream on GPU %d has not finished in %.3g s",
                            hardware->gpu_name - REFIT_CUDA, node->timeout);
-        RF_TRY(pause(context, rf_hardware_patience(since), error));
+        double seconds = rf_hardware_patience(since);
+        RF_TRY(pause ? pause(context, seconds, error) : rf_node_wait(node, seconds, error));
     }
 }
 

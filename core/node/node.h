@@ -53,7 +53,8 @@ refit_status rf_node_refresh(rf_node *node, refit_error *error);
 typedef refit_status rf_pause(void *context, double seconds, refit_error *error);
 
 /* Returns when the work that is on the caller's stream now has finished. The wait is on the host,
- * so that nothing of ours is left queued behind a stream that never ends. */
+ * so that nothing of ours is left queued behind a stream that never ends. With no `pause` it only
+ * sleeps. */
 refit_status rf_node_await_caller(rf_node *node, rf_pause *pause, void *context,
                                   refit_error *error);
 

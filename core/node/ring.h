@@ -28,6 +28,11 @@ static inline uint64_t rf_stream_id(uint64_t ticket, const rf_ring *ring, rf_lan
     return (ticket + ring->mapping.id) * RF_STREAMS_PER_LINK + lane;
 }
 
+static inline uintptr_t rf_ring_slot(const rf_ring *ring, uint64_t bucket)
+{
+    return ring->address + bucket % RF_RING_SLOTS * ring->slot;
+}
+
 /* A range of a stream's positions, and what to add to them to reach its slot. */
 typedef struct rf_bucket {
     uint64_t begin, end; /* `end` is not above `begin` if the stream is too short to have it */
@@ -38,7 +43,7 @@ static inline rf_bucket rf_ring_bucket(const rf_ring *ring, uint64_t stream_byte
 {
     uint64_t begin = number * ring->slot;
     return (rf_bucket){begin, RF_MIN(begin + ring->slot, stream_bytes),
-                       ring->address + number % RF_RING_SLOTS * ring->slot - begin};
+                       rf_ring_slot(ring, number) - begin};
 }
 
 static inline bool rf_ring_has_bucket(const rf_ring *ring, uint64_t stream_bytes, uint64_t number)

@@ -175,6 +175,35 @@ const rf_tensor *rf_catalog_find(const rf_catalog *catalog, const char *name)
                    name_against_tensor);
 }
 
+/* The bytes that two names share at their starts and ends. Names mostly differ in one place: a
+ * prefix, a wrapper or a slip. */
+static size_t count_shared(const char *a, size_t a_length, const char *b, size_t b_length)
+{
+    size_t shorter = RF_MIN(a_length, b_length), front = 0, back = 0;
+    while (front < shorter && a[front] == b[front])
+        front++;
+    while (front + back < shorter && a[a_length - 1 - back] == b[b_length - 1 - back])
+        back++;
+    return front + back;
+}
+
+const char *rf_catalog_nearest_name(const rf_catalog *catalog, const char *name)
+{
+    const char *nearest = NULL;
+    size_t length = strlen(name), most_shared = length / 2, nearest_length = 0;
+    RF_EACH (tensor, &catalog->tensors) {
+        const char *other = tensor->sample->name;
+        size_t other_length = strlen(other),
+               shared = count_shared(name, length, other, other_length);
+        if (shared > most_shared || (shared == most_shared && other_length < nearest_length)) {
+            nearest = other;
+            most_shared = shared;
+            nearest_length = other_length;
+        }
+    }
+    return nearest;
+}
+
 /* The first shard that reaches past the start of `box`; no earlier one can meet it. */
 static size_t first_in_reach(const rf_tensor *tensor, const rf_box *box)
 {

@@ -43,6 +43,9 @@ void rf_catalog_free(rf_catalog *catalog);
 
 const rf_tensor *rf_catalog_find(const rf_catalog *catalog, const char *name);
 
+/* The name most like one that the catalog lacks, or NULL if none is much like it. */
+const char *rf_catalog_nearest_name(const rf_catalog *catalog, const char *name);
+
 /* Steps through the shards that meet `box`. Start with `previous` NULL; ends with NULL. */
 const rf_shard *rf_tensor_next_shard(const rf_tensor *tensor, const rf_box *box,
                                      const rf_shard *previous);

@@ -30,19 +30,26 @@ static bool group_by_piece(grouping *groups, const rf_layout *layout, const rf_c
     return true;
 }
 
+void rf_list_if_untaken(const rf_piece *piece, const rf_box **taken, size_t count,
+                        rf_problems *problems)
+{
+    if (rf_box_covered(&piece->box, taken, count))
+        return;
+    if (count == 0)
+        rf_problems_add(problems, RF_UNTAKEN, "%s %s", piece->name,
+                        rf_box_format(&piece->box).text);
+    else
+        rf_problems_add(problems, RF_UNTAKEN, "%s: the engine's ranks hold only part of %s",
+                        piece->name, rf_box_format(&piece->box).text);
+}
+
 static void list_untaken(const rf_layout *layout, const grouping *groups, rf_problems *problems)
 {
     for (size_t index = 0; index < layout->pieces.count; index++) {
         const rf_piece *piece = &layout->pieces.items[index];
-        size_t first = index ? groups->ends[index - 1] : 0, count = groups->ends[index] - first;
-        if (piece->tie != index || rf_box_covered(&piece->box, groups->boxes + first, count))
-            continue;
-        if (count == 0)
-            rf_problems_add(problems, RF_UNTAKEN, "%s %s", piece->name,
-                            rf_box_format(&piece->box).text);
-        else
-            rf_problems_add(problems, RF_UNTAKEN, "%s: the engine's ranks hold only part of %s",
-                            piece->name, rf_box_format(&piece->box).text);
+        size_t first = index ? groups->ends[index - 1] : 0;
+        if (piece->tie == index)
+            rf_list_if_untaken(piece, groups->boxes + first, groups->ends[index] - first, problems);
     }
 }
 

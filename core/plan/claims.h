@@ -25,6 +25,10 @@ typedef struct rf_claim {
 
 typedef RF_ARRAY(rf_claim) rf_claims;
 
+/* Lists a source piece unless the boxes, which it reorders, cover it. */
+void rf_list_if_untaken(const rf_piece *piece, const rf_box **taken, size_t count,
+                        rf_problems *problems);
+
 /* Lists the pieces of `layout` that an engine's ranks, between them, do not wholly claim. */
 refit_status rf_claims_find_untaken(const rf_layout *layout, const rf_claims *const *ranks,
                                     size_t rank_count, rf_problems *problems, refit_error *error);

@@ -145,16 +145,16 @@ static refit_status plan_second_name(planner *p, filling *memory, uint32_t targe
     return claim_piece(p, target, tensor, RF_CLAIM_DIGEST);
 }
 
-static bool fits(planner *p, const rf_piece *source, const rf_piece *piece)
+bool rf_plan_check_fit(const rf_piece *source, const rf_piece *piece, rf_problems *problems)
 {
     bool same_shape = rf_piece_same_shape(source, piece);
     if (!same_shape)
-        rf_problems_add(p->problems, RF_CONFLICT, "%s: shape %s in the trainer, %s in the engine",
+        rf_problems_add(problems, RF_CONFLICT, "%s: shape %s in the trainer, %s in the engine",
                         piece->name, rf_shape_format(source->box.ndim, source->shape).text,
                         rf_shape_format(piece->box.ndim, piece->shape).text);
     bool casts = rf_dtype_casts(source->dtype, piece->dtype);
     if (!casts)
-        rf_problems_add(p->problems, RF_CONFLICT,
+        rf_problems_add(problems, RF_CONFLICT,
                         "%s: %s in the trainer is not cast to %s in the engine", piece->name,
                         rf_dtype_name(source->dtype), rf_dtype_name(piece->dtype));
     return same_shape && casts;
@@ -171,7 +171,7 @@ static refit_status plan_piece(planner *p, uint32_t target, bool *tensor_excused
     const rf_tensor *tensor = rf_catalog_find(&p->catalog, piece->name);
     if (!tensor)
         return REFIT_OK; /* a name tied to this one may still fill it */
-    if (tensor->conflicted || !fits(p, tensor->sample, piece)) {
+    if (tensor->conflicted || !rf_plan_check_fit(tensor->sample, piece, p->problems)) {
         memory->excused = tensor_excused[tensor - p->catalog.tensors.items] = true;
         return REFIT_OK;
     }
@@ -186,9 +186,27 @@ static void list_unfilled(const planner *p)
 {
     RF_EACH (piece, &p->input->target->pieces) {
         const filling *memory = &p->fillings[piece->tie];
-        if (!memory->tensor && !memory->excused && rf_box_volume(&piece->box) > 0)
-            rf_problems_add(p->problems, RF_UNFILLED, "%s %s", piece->name,
-                            rf_shape_format(piece->box.ndim, piece->shape).text);
+        if (memory->tensor || memory->excused || rf_box_volume(&piece->box) == 0)
+            continue;
+        const char *hint = rf_problems_has_room(p->problems, RF_UNFILLED)
+                               ? rf_catalog_nearest_name(&p->catalog, piece->name)
+                               : NULL;
+        rf_problems_add(p->problems, RF_UNFILLED, "%s %s%s%s", piece->name,
+                        rf_shape_format(piece->box.ndim, piece->shape).text,
+                        hint ? "; the trainer's nearest is " : "", hint ? hint : "");
+    }
+}
+
+/* A slip in such a pattern would otherwise make an update that quietly changes nothing. */
+static void list_idle_patterns(const planner *p)
+{
+    RF_EACH (pattern, &p->input->skip->only) {
+        bool matches = rf_catalog_find(&p->catalog, *pattern);
+        for (size_t i = 0; !matches && i < p->catalog.tensors.count; i++)
+            matches = rf_pattern_matches(*pattern, p->catalog.tensors.items[i].sample->name);
+        if (!matches)
+            rf_problems_add(p->problems, RF_CONFLICT, "`only` has '%s', which matches no tensor",
+                            *pattern);
     }
 }
 
@@ -200,6 +218,7 @@ static refit_status plan_pieces(planner *p, bool *tensor_excused)
             if (layout->pieces.items[target].delivered == delivered)
                 RF_TRY(plan_piece(p, target, tensor_excused));
     list_unfilled(p);
+    list_idle_patterns(p);
     RF_EACH (tensor, &p->catalog.tensors)
         if (tensor_excused[tensor - p->catalog.tensors.items] ||
             rf_skip_matches(p->input->skip, tensor->sample->name))

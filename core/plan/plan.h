@@ -40,4 +40,7 @@ refit_status rf_plan_build(rf_plan *plan, const rf_plan_input *input, rf_problem
                            refit_error *error);
 void rf_plan_free(rf_plan *plan);
 
+/* Whether a source's shape and type suit a destination of the same name. If not, it says how. */
+bool rf_plan_check_fit(const rf_piece *source, const rf_piece *piece, rf_problems *problems);
+
 #endif

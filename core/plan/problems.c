@@ -36,6 +36,11 @@ bool rf_problems_any(const rf_problems *problems)
     return false;
 }
 
+bool rf_problems_has_room(const rf_problems *problems, rf_problem_kind kind)
+{
+    return problems->kinds[kind].unlisted == 0;
+}
+
 /* Returns false if there is no room. The indent and the newline make a match a whole line. */
 static bool add_line(rf_problem_list *list, const char *line, size_t length)
 {
@@ -79,12 +84,10 @@ void rf_problems_merge(rf_problems *problems, const rf_problems *other)
         merge_list(&problems->kinds[kind], &other->kinds[kind]);
 }
 
-refit_status rf_problems_refuse(const rf_problems *problems, const char *engine, refit_error *error)
+static refit_status append_lists(const rf_problems *problems, refit_error *error)
 {
     char *text = error->message;
     size_t size = sizeof error->message;
-    snprintf(text, size, "engine '%.200s' and the trainer disagree, so nothing was written.\n",
-             engine);
     for (int kind = 0; kind < RF_PROBLEM_KINDS; kind++) {
         const rf_problem_list *list = &problems->kinds[kind];
         if (has_any(list))
@@ -94,4 +97,17 @@ refit_status rf_problems_refuse(const rf_problems *problems, const char *engine,
     }
     rf_append(text, size, "  To leave names out on purpose, give them as `skip` patterns.");
     return REFIT_MISMATCH;
+}
+
+refit_status rf_problems_refuse(const rf_problems *problems, const char *engine, refit_error *error)
+{
+    rf_set_message(error, "engine '%.200s' and the trainer disagree, so nothing was written.\n",
+                   engine);
+    return append_lists(problems, error);
+}
+
+refit_status rf_problems_refuse_stream(const rf_problems *problems, refit_error *error)
+{
+    rf_set_message(error, "the engine and the stream disagree.\n");
+    return append_lists(problems, error);
 }

@@ -24,12 +24,16 @@ typedef struct rf_problems {
 void rf_problems_clear(rf_problems *problems);
 bool rf_problems_any(const rf_problems *problems);
 
+/* Whether a line that is added now is likely to be listed, and so is worth some effort. */
+bool rf_problems_has_room(const rf_problems *problems, rf_problem_kind kind);
+
 /* Both drop a line that is listed already. */
 void rf_problems_add(rf_problems *problems, rf_problem_kind kind, const char *format, ...)
     RF_PRINTF(3);
 void rf_problems_merge(rf_problems *problems, const rf_problems *other);
 
-/* Writes the message, and returns REFIT_MISMATCH. */
+/* Each writes the message, and returns REFIT_MISMATCH. */
+refit_status rf_problems_refuse_stream(const rf_problems *problems, refit_error *error);
 refit_status rf_problems_refuse(const rf_problems *problems, const char *engine,
                                 refit_error *error);
 

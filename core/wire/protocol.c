@@ -52,21 +52,78 @@ rf_region_name rf_get_region(rf_reader *reader)
     return (rf_region_name){id, (uint64_t)rf_get_int(reader, 1, REFIT_MAX_TENSOR_BYTES)};
 }
 
-void rf_put_skip(rf_writer *writer, const rf_skip *skip)
+static void put_patterns(rf_writer *writer, const rf_patterns *patterns)
 {
-    rf_put_u64(writer, skip->count);
-    RF_EACH (pattern, skip)
+    rf_put_u64(writer, patterns->count);
+    RF_EACH (pattern, patterns)
         rf_put_text(writer, *pattern);
 }
 
-refit_status rf_get_skip(rf_reader *reader, rf_skip *skip, refit_error *error)
+static refit_status get_patterns(rf_reader *reader, rf_patterns *patterns, refit_error *error)
 {
     for (size_t left = rf_get_count(reader, REFIT_MAX_SKIP_PATTERNS); left > 0; left--) {
         char pattern[REFIT_MAX_NAME_BYTES + 1];
         rf_get_text(reader, pattern, sizeof pattern);
-        RF_TRY(rf_skip_add(skip, &(const char *){pattern}, 1, error));
+        RF_TRY(rf_patterns_add(patterns, &(const char *){pattern}, 1, error));
     }
     return REFIT_OK;
+}
+
+void rf_put_skip(rf_writer *writer, const rf_skip *skip)
+{
+    put_patterns(writer, &skip->names);
+    put_patterns(writer, &skip->only);
+}
+
+refit_status rf_get_skip(rf_reader *reader, rf_skip *skip, refit_error *error)
+{
+    RF_TRY(get_patterns(reader, &skip->names, error));
+    return get_patterns(reader, &skip->only, error);
+}
+
+void rf_put_terms(rf_writer *writer, const rf_terms *terms)
+{
+    rf_put_int(writer, terms->supplied);
+    rf_put_u64(writer, terms->suppliers);
+    rf_put_int(writer, terms->reach);
+    rf_put_u64(writer, terms->shares);
+    rf_put_int(writer, terms->takes_rest);
+    rf_put_int(writer, terms->rest_processor);
+}
+
+rf_terms rf_get_terms(rf_reader *reader)
+{
+    rf_terms terms;
+    terms.supplied = rf_get_int(reader, 0, 1);
+    terms.suppliers = (uint64_t)rf_get_int(reader, 1, REFIT_MAX_RANKS);
+    terms.reach = (rf_reach)rf_get_int(reader, RF_REACH_NONE, RF_REACH_OWN);
+    terms.shares = (uint64_t)rf_get_int(reader, 1, INT32_MAX);
+    terms.takes_rest = rf_get_int(reader, 0, 1);
+    terms.rest_processor = (rf_processor)rf_get_int(reader, RF_CPU, RF_GPU);
+    reader->failed |= terms.reach == RF_REACH_NCCL;
+    return terms;
+}
+
+uint64_t rf_portion_bytes(const rf_piece *piece)
+{
+    uint64_t bytes = (uint64_t)rf_box_volume(&piece->box) * refit_dtype_size(piece->dtype);
+    return rf_round_up(RF_MAX(bytes, 1), RF_TABLE_ALIGN);
+}
+
+void rf_put_load(rf_writer *writer, const rf_load *load)
+{
+    for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
+        rf_put_u64(writer, load->route_bytes[route]);
+    rf_put_u64(writer, load->staging_bytes);
+}
+
+rf_load rf_get_load(rf_reader *reader)
+{
+    rf_load load;
+    for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
+        load.route_bytes[route] = rf_get_u64(reader);
+    load.staging_bytes = rf_get_u64(reader);
+    return load;
 }
 
 void rf_put_card(rf_writer *writer, const rf_card *card)
@@ -139,7 +196,7 @@ static void get_numbers(rf_reader *reader, int ndim, int64_t *numbers)
         numbers[dim] = rf_get_int(reader, 0, REFIT_MAX_TENSOR_BYTES);
 }
 
-static void put_piece(rf_writer *writer, const rf_piece *piece)
+void rf_put_piece(rf_writer *writer, const rf_piece *piece)
 {
     int ndim = piece->box.ndim;
     rf_put_text(writer, piece->name);
@@ -164,10 +221,10 @@ void rf_put_layout(rf_writer *writer, const rf_layout *layout)
         rf_put_region(writer, *region);
     rf_put_u64(writer, layout->pieces.count);
     RF_EACH (piece, &layout->pieces)
-        put_piece(writer, piece);
+        rf_put_piece(writer, piece);
 }
 
-static refit_status get_piece(rf_reader *reader, rf_layout *layout, refit_error *error)
+refit_status rf_get_piece(rf_reader *reader, rf_layout *layout, refit_error *error)
 {
     char name[REFIT_MAX_NAME_BYTES + 1];
     refit_piece given = {.name = name};
@@ -207,7 +264,7 @@ refit_status rf_get_layout(rf_reader *reader, rf_layout *layout, refit_error *er
         if (!RF_APPEND(&layout->regions, rf_get_region(reader)))
             return rf_fail_memory(error, "a layout");
     for (size_t left = rf_get_count(reader, REFIT_MAX_PIECES); left > 0; left--)
-        RF_TRY(get_piece(reader, layout, error));
+        RF_TRY(rf_get_piece(reader, layout, error));
     return reader->failed ? rf_fail_malformed(error, "layout") : REFIT_OK;
 }
 

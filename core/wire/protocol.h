@@ -41,8 +41,21 @@ typedef enum rf_message_type {
     RF_MSG_CONNECT,
     RF_MSG_GATHER,
     RF_MSG_GATHERED,
+    /* For streams: from rank 0 to the other sender ranks, and from any to a receiver. */
+    RF_MSG_STREAM,
+    RF_MSG_BUCKET,
+    RF_MSG_LAST,
+    /* From sender rank 0 to the other sender ranks, at the end of a dry run. */
+    RF_MSG_FORECAST,
     RF_MSG_END
 } rf_message_type;
+
+typedef enum rf_update_kind {
+    RF_UPDATE_PIECES,
+    RF_UPDATE_STREAM,
+    RF_UPDATE_DRY_RUN,
+    RF_UPDATE_KINDS
+} rf_update_kind;
 
 /* Starts a message. `ticket` names the push call that it belongs to. */
 rf_writer rf_message_start(rf_message_type type, uint64_t ticket);
@@ -85,6 +98,34 @@ typedef RF_ARRAY(rf_leg) rf_legs;
 void rf_put_legs(rf_writer *writer, const rf_legs *legs);
 /* Appends to `legs`. False when out of memory. */
 bool rf_get_legs(rf_reader *reader, int world_size, rf_legs *legs);
+
+/* How one sender rank is to serve a receiver from its stream. */
+typedef struct rf_terms {
+    bool supplied;      /* otherwise the rank only checks its stream, and another sends it */
+    uint64_t suppliers; /* the ranks that pack at once, and so share the cores */
+    rf_reach reach;
+    uint64_t shares; /* each ring may have one in this many of the rank's staging */
+    bool takes_rest;
+    rf_processor rest_processor;
+} rf_terms;
+
+void rf_put_terms(rf_writer *writer, const rf_terms *terms);
+rf_terms rf_get_terms(rf_reader *reader);
+
+/* The room that a piece's portion of a stream takes in buckets. Even an empty one takes some. */
+uint64_t rf_portion_bytes(const rf_piece *piece);
+
+/* What a receiver takes from one sender rank. */
+typedef struct rf_load {
+    uint64_t route_bytes[REFIT_ROUTE_COUNT], staging_bytes;
+} rf_load;
+
+void rf_put_load(rf_writer *writer, const rf_load *load);
+rf_load rf_get_load(rf_reader *reader);
+
+void rf_put_piece(rf_writer *writer, const rf_piece *piece);
+/* Appends it to `layout`. */
+refit_status rf_get_piece(rf_reader *reader, rf_layout *layout, refit_error *error);
 
 /* A layout as peers see it: without addresses, and with strides only inside regions. */
 void rf_put_layout(rf_writer *writer, const rf_layout *layout);

@@ -28,14 +28,16 @@ void rf_put_text(rf_writer *writer, const char *text)
 
 void rf_put_all(rf_writer *writer, const rf_writer *fields)
 {
-    writer->failed |= fields->failed || msgpack_sbuffer_write(&writer->buffer, fields->buffer.data,
-                                                              fields->buffer.size) != 0;
+    rf_reader all = rf_reader_of(fields);
+    rf_put_rest(writer, &all);
 }
 
 void rf_put_rest(rf_writer *writer, const rf_reader *reader)
 {
-    writer->failed |= msgpack_sbuffer_write(&writer->buffer, reader->data + reader->at,
-                                            reader->size - reader->at) != 0;
+    size_t size = reader->size - reader->at;
+    writer->failed |=
+        reader->failed ||
+        (size > 0 && msgpack_sbuffer_write(&writer->buffer, reader->data + reader->at, size) != 0);
 }
 
 void rf_writer_free(rf_writer *writer)

@@ -22,6 +22,9 @@ extern "C" {
 
 /* As a piece's `data`, asks for delivery: the piece has no home, and the `load` hook fetches it. */
 #define REFIT_DELIVERED ((void *)1)
+/* The same for every tensor of a stream that no piece names, whole and in its own type. Only this
+ * piece's `memory` is read. */
+#define REFIT_DELIVERED_REST ((void *)2)
 
 typedef struct refit_receiver refit_receiver;
 
@@ -31,6 +34,15 @@ typedef enum refit_state {
     REFIT_TORN   /* an update began writing and has not committed: do not serve */
 } refit_state;
 
+/* A piece that is about to be delivered. */
+typedef struct refit_parcel {
+    size_t index; /* in the description */
+    const char *name;
+    refit_dtype dtype;
+    int32_t ndim;
+    const int64_t *extent;
+} refit_parcel;
+
 typedef struct refit_receiver_config {
     size_t size; /* sizeof(refit_receiver_config) */
     refit_options options;
@@ -39,12 +51,12 @@ typedef struct refit_receiver_config {
     /* Optional hooks, on the terms of `options.hooks` and with its context. */
     refit_stream_hook *stream; /* NULL means the default stream */
     /* Told the trainer's whole tensors, in its order and without data, whenever they may have
-     * changed. It runs before `describe`, and `tensors` is valid until it returns. */
+     * changed. It runs before `describe`. For a stream they are not known, and `items` is NULL. */
     refit_status (*announce)(void *context, refit_pieces tensors, refit_error *error);
-    /* Called once in each update, after the writes in place and before the commit. `delivered`
-     * lists the pieces to come, as ascending indexes into the description; it must call `fetch`
-     * once for each. A failure leaves the receiver torn. */
-    refit_status (*load)(void *context, const size_t *delivered, size_t count, refit_error *error);
+    /* Called once in each update, before the commit. It must call `next` and `fetch` in turn until
+     * `next` gives NULL. The writes in place are over before it is called; with a stream, only by
+     * the time of that NULL. A failure leaves the receiver torn. */
+    refit_status (*load)(void *context, refit_error *error);
 } refit_receiver_config;
 
 typedef struct refit_plugin {
@@ -73,8 +85,12 @@ typedef struct refit_plugin {
     /* Accepts NULL. */
     void (*close)(refit_receiver *receiver);
 
-    /* Inside the `load` hook, writes the next delivered piece to `data`, which is in the piece's
-     * kind of memory and has its strides. The library keeps nothing of `data` when it returns. */
+    /* Inside the `load` hook, gives the next piece to deliver, or NULL. They come in the order of
+     * the description, or of the stream. The parcel is valid until it has been fetched. */
+    refit_status (*next)(refit_receiver *receiver, const refit_parcel **parcel, refit_error *error);
+
+    /* Writes that piece to `data`, which is in the piece's kind of memory and has its strides, and
+     * on a GPU is aligned to 16 bytes. The library keeps nothing of `data` when it returns. */
     refit_status (*fetch)(refit_receiver *receiver, void *data, refit_error *error);
 } refit_plugin;
 

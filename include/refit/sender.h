@@ -37,6 +37,53 @@ REFIT_API refit_status refit_sender_open(const refit_sender_config *config, refi
 REFIT_API refit_status refit_sender_push(refit_sender *sender, int64_t version,
                                          const refit_report **report, refit_error *error);
 
+/* Gives a stream's next whole tensor, or leaves `tensor` alone at the end. The tensor must stay as
+ * it is until the next call, or until the push returns. */
+typedef refit_status refit_stream_next(void *context, refit_piece *tensor, refit_error *error);
+
+typedef struct refit_push_options {
+    size_t size; /* sizeof(refit_push_options) */
+    int64_t version;
+
+    /* Shell patterns that make it a partial update, of the names that match. It builds on this
+     * sender's last push, and only a receiver that is ready at that very update takes it. */
+    const char *const *only;
+    size_t only_count;
+
+    /* Sends a stream, from a sender that has no pieces. It is checked as it comes, so a mismatch
+     * may leave receivers torn. A failed push stops calling `next`: if that runs collectives, the
+     * caller must then run it to its end. */
+    refit_stream_next *next;
+    void *context;
+} refit_push_options;
+
+/* `refit_sender_push` with more to say. Every rank gives the same options, but its own stream. */
+REFIT_API refit_status refit_sender_push_with(refit_sender *sender,
+                                              const refit_push_options *options,
+                                              const refit_report **report, refit_error *error);
+
+/* What would go from one sender rank to one receiver. */
+typedef struct refit_plan_row {
+    const char *engine;
+    int32_t receiver, sender;    /* ranks */
+    const uint64_t *route_bytes; /* indexed by refit_route */
+    uint64_t staging_bytes;      /* that the sender rank holds for it */
+} refit_plan_row;
+
+typedef struct refit_plan {
+    const refit_plan_row *rows; /* by engine, receiver and sender */
+    size_t count;
+} refit_plan;
+
+/* Takes a push as far as its checks, and moves nothing. Every rank calls it. `plan` is also given
+ * with REFIT_MISMATCH, and is valid until the next call on the sender. A receiver need not be in
+ * `pull`, unless it has an `announce` hook or has yet to describe its pieces. */
+REFIT_API refit_status refit_sender_plan(refit_sender *sender, const refit_plan **plan,
+                                         refit_error *error);
+
+/* Returns a table for the caller to free(), or NULL when out of memory. */
+REFIT_API char *refit_plan_format(const refit_plan *plan);
+
 /* Tells the receivers to drop their mappings, and removes the socket files. Accepts NULL. */
 REFIT_API void refit_sender_close(refit_sender *sender);
 

@@ -149,6 +149,13 @@ typedef enum refit_route {
     REFIT_ROUTE_COUNT
 } refit_route;
 
+static inline const char *refit_route_name(refit_route route)
+{
+    return route == REFIT_ROUTE_DIRECT   ? "direct"
+           : route == REFIT_ROUTE_BUCKET ? "bucket"
+                                         : "gather";
+}
+
 /* One finished update. The library owns it until the next push, pull or close. */
 typedef struct refit_report {
     int64_t version;

@@ -4,8 +4,9 @@ from librefit._activations import ActivationOffload
 from librefit._delivery import Delivery
 from librefit._errors import MismatchError, PeerError, RefitError, RefitTimeout, UsageError
 from librefit._offload import Offloader, OffloadReport
-from librefit._peers import Receiver, Report, Sender
+from librefit._peers import Receiver, Sender
 from librefit._pieces import Piece
+from librefit._reports import Plan, PlanRow, Report
 from librefit._share import share
 from librefit._usage import DeviceUsage, MemoryReport, memory_report
 
@@ -19,6 +20,8 @@ __all__ = [
     "Offloader",
     "PeerError",
     "Piece",
+    "Plan",
+    "PlanRow",
     "Receiver",
     "RefitError",
     "RefitTimeout",

@@ -16,7 +16,7 @@ from librefit import _native, _storage
 from librefit._errors import UsageError
 
 if TYPE_CHECKING:
-    from librefit._native import Delivered
+    from librefit._native import Delivered, Offered
 
 _POOLED_BUFFERS = 8
 _POOLED_FROM_BYTES = 128 << 10  # the allocator reuses smaller blocks by itself
@@ -56,15 +56,27 @@ def _code_of(dtype: torch.dtype) -> int:
     return _native.dtype(torch.empty(0, dtype=dtype, device="cpu"))
 
 
+@functools.cache
+def _dtypes_by_code() -> dict[int, torch.dtype]:
+    return {_code_of(getattr(torch, name)): getattr(torch, name) for name in _DTYPES.split()}
+
+
+class Rest(Delivery):
+    """Stands for every tensor of a stream, which cannot be listed beforehand."""
+
+    def __init__(self, device: torch.device | str) -> None:
+        super().__init__("*", (), torch.uint8, device)
+
+
 def describe(delivery: Delivery) -> Delivered:
+    code = 0 if isinstance(delivery, Rest) else _code_of(delivery.dtype)
     memory = _storage.memory_of(torch.device(delivery.device))
-    return delivery.name, _code_of(delivery.dtype), tuple(delivery.shape), memory
+    return delivery.name, code, tuple(delivery.shape), memory
 
 
-def read_offer(tensors: list[tuple[str, list[int], int]]) -> dict[str, Delivery]:
-    """Turn the C API's names, shapes and types into deliveries."""
-    dtypes = {_code_of(getattr(torch, name)): getattr(torch, name) for name in _DTYPES.split()}
-    return {name: Delivery(name, shape, dtypes[code]) for name, shape, code in tensors}
+def read_offered(tensor: Offered, device: torch.device | str) -> Delivery:
+    name, shape, code = tensor
+    return Delivery(name, shape, _dtypes_by_code()[code], device)
 
 
 class _Buffers:
@@ -90,12 +102,13 @@ class _Buffers:
         return torch.empty(size, dtype=torch.uint8, device="cpu")
 
 
-def deliver(
-    deliveries: Sequence[Delivery], fetch: Callable[[int], None]
-) -> Iterator[tuple[str, torch.Tensor]]:
+def deliver(listed: Sequence[Delivery], peer: _native.Peer) -> Iterator[tuple[str, torch.Tensor]]:
     buffers = _Buffers()
-    for delivery in deliveries:
+    while parcel := peer.next():
+        delivery = listed[parcel[0]]
+        if isinstance(delivery, Rest):
+            delivery = read_offered(parcel[1], delivery.device)
         tensor = buffers.tensor_for(delivery)
-        fetch(tensor.data_ptr())
+        peer.fetch(tensor.data_ptr())
         yield delivery.name, tensor
         del tensor

@@ -5,16 +5,20 @@ from torch import Tensor
 
 # name, local view, shape of the whole tensor, offset of the view in it
 InPlace: TypeAlias = tuple[str, Tensor, tuple[int, ...], tuple[int, ...]]
-# name, refit_dtype, shape, refit_memory
+# name, refit_dtype or 0 for all the rest of a stream, shape, refit_memory
 Delivered: TypeAlias = tuple[str, int, tuple[int, ...], int]
 Described: TypeAlias = InPlace | Delivered
 # The tensors, which are held until the update ends, and their pieces or None for no change.
 Sight: TypeAlias = tuple[list[Tensor], list[Described] | None]
+# name, shape, refit_dtype
+Offered: TypeAlias = tuple[str, list[int], int]
+# bytes by route, engine, receiver rank, sender rank, staging bytes
+Row: TypeAlias = tuple[dict[str, int], str, int, int, int]
 # bytes by route, version, bytes, seconds, staging bytes, receivers, why
 Figures: TypeAlias = tuple[dict[str, int], int, int, float, int, int, str]
 
 class Hooks(Protocol):
-    """The C API's hooks. A receiver that loads also has `announce` and `load`."""
+    """The C API's hooks. A sender's also have `next`, and a receiver's `announce` and `load`."""
 
     def look(self) -> Sight: ...
     def stream(self, gpu: int, /) -> int: ...
@@ -45,8 +49,11 @@ class Peer:
         skip: list[str],
         /,
     ) -> None: ...
-    def push(self, hooks: Hooks, version: int, /) -> Figures: ...
+    def push(self, hooks: Hooks, version: int, only: list[str], streams: bool, /) -> Figures: ...
+    def plan(self, hooks: Hooks, /) -> tuple[list[Row], str, str]:
+        """Return the rows, the table and the mismatches."""
     def pull(self, hooks: Hooks, wait: float, /) -> Figures | None: ...
+    def next(self) -> tuple[int, Offered] | None: ...
     def fetch(self, address: int, /) -> None: ...
     def state(self) -> tuple[Literal["empty", "ready", "torn"], int | None]: ...
     def invalidate(self) -> None: ...

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
+import torch
 import torch.distributed as dist
 
-from librefit import _delivery, _native, _storage
+from librefit import _native
 from librefit._delivery import Delivery, Loader
 from librefit._errors import UsageError
-from librefit._pieces import Source, is_function
-from librefit._survey import Survey
+from librefit._hooks import Hooks, ReceiverHooks, SenderHooks, Stream, as_patterns
+from librefit._pieces import Source
+from librefit._reports import Plan, PlanRow, Report, Routes
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -25,28 +28,6 @@ _NEXT_VERSION = -1
 _WAIT_FOREVER = -1.0
 
 
-class Routes(dict[str, int]):
-    """Bytes by route. A route that was not used is absent, and reads as 0."""
-
-    def __missing__(self, route: str) -> int:
-        return 0
-
-
-@dataclass(slots=True)
-class Report:
-    """One finished update. A sender's `bytes` and `routes` count all the receivers."""
-
-    routes: Routes
-    version: int
-    bytes: int
-    seconds: float
-    staging_bytes: int
-    """The rings that this rank holds or maps."""
-    receivers: int
-    why: str
-    """Why some bytes did not take the direct route, or ""."""
-
-
 def _positive(name: str, value: _Argument | None) -> _Argument | Literal[0]:
     """Return the value, or the C API's 0 for None, which stands for the default."""
     if value is not None and not (isinstance(value, int | float) and value > 0):
@@ -54,46 +35,20 @@ def _positive(name: str, value: _Argument | None) -> _Argument | Literal[0]:
     return 0 if value is None else value
 
 
-class _Hooks:
-    """What the C side asks for during an update."""
-
-    stream = staticmethod(_storage.current_stream)
-
-    def __init__(
-        self, source: Source | None, skip: str | Iterable[str] | None, loader: Loader | None = None
-    ) -> None:
-        if isinstance(source, Iterator):
-            raise UsageError("an iterator can be read only once; give a dict, a list or a function")
-        self.patterns = [skip] if isinstance(skip, str) else list(skip or ())
-        self.offered: dict[str, Delivery] = {}
-        self._all_offered: list[Delivery] = []
-        self._loader = loader
-        everything = source is None and loader is not None
-        self.survey = Survey(self._all_offered if everything else source, self.patterns)
-        self.look = self.survey.look
-        # A function may be costly or collective, so it is called only for updates.
-        self.first_pieces = None if is_function(source) else self.look()[1]
-
-    def announce(self, tensors: list[tuple[str, list[int], int]]) -> None:
-        offered = _delivery.read_offer(tensors)
-        if list(offered.values()) != self._all_offered:
-            self.offered, self._all_offered[:] = offered, offered.values()
-
-    def load(self, indexes: list[int], peer: _native.Peer) -> None:
-        assert self._loader is not None
-        self._loader(_delivery.deliver([self.survey.deliveries[i] for i in indexes], peer.fetch))
+def _report(figures: _native.Figures) -> Report:
+    return Report(Routes(figures[0]), *figures[1:])
 
 
 class _Peer:
     def __init__(
         self,
         role: tuple[str, bool] | tuple[int, int],
-        hooks: _Hooks,
+        hooks: Hooks,
         endpoint: str,
         place: tuple[int, int],
         timeout: float | None,
     ) -> None:
-        self._hooks = hooks
+        self._survey = hooks.survey
         pieces, hooks.first_pieces = hooks.first_pieces, None
         self._native = _native.Peer(
             role,
@@ -106,17 +61,12 @@ class _Peer:
         )
         weakref.finalize(self, self._native.close)
 
-    def _update(
-        self,
-        call: Callable[[_native.Hooks, _Argument], _native.Figures | None],
-        argument: _Argument,
-    ) -> Report | None:
+    def _call(self, call: Callable[..., _Argument], *arguments: object) -> _Argument:
         try:
-            figures = call(self._hooks, argument)
+            return call(*arguments)
         except BaseException:
-            self._hooks.survey.forget()  # the C side may have refused what it was shown
+            self._survey.forget()  # the C side may have refused what it was shown
             raise
-        return None if figures is None else Report(Routes(figures[0]), *figures[1:])
 
     def close(self) -> None:
         """Let go of the sockets and mappings. A call that is waiting in another thread fails."""
@@ -135,12 +85,12 @@ class Sender(_Peer):
     Rank and world size come from torch.distributed unless they are given. The first `push` waits
     for `receivers` receiver ranks. An update fails after `timeout` seconds without progress (600
     by default). Names that match a `skip` pattern are left out on both sides. Staging is at most
-    twice `bucket_bytes`.
+    twice `bucket_bytes`. A sender of streams has None as its source.
     """
 
     def __init__(
         self,
-        source: Source,
+        source: Source | None,
         endpoint: str,
         *,
         receivers: int = 1,
@@ -156,18 +106,56 @@ class Sender(_Peer):
         if rank is None:
             rank = dist.get_rank() if distributed and world_size > 1 else 0
         role = (_positive("receivers", receivers), _positive("bucket_bytes", bucket_bytes))
-        super().__init__(role, _Hooks(source, skip), endpoint, (rank, world_size), timeout)
+        self._hooks, self._has_source = SenderHooks(source, skip), source is not None
+        super().__init__(role, self._hooks, endpoint, (rank, world_size), timeout)
 
-    def push(self, version: int | None = None) -> Report:
+    def push(
+        self,
+        version: int | None = None,
+        *,
+        tensors: Stream | None = None,
+        only: str | Iterable[str] | None = None,
+    ) -> Report:
         """Send the weights as they are now, and return once every receiver has committed.
 
         Every rank must call it. `version` defaults to the last one plus 1.
+
+        `tensors` is a stream of (name, whole tensor). Each is read before the next is asked for,
+        and after an error the rest are still asked for, since that may run collectives.
+
+        `only` makes it a partial update, of the names that match those patterns. A receiver takes
+        it only if it holds this sender's last push.
         """
+        if self._has_source == (tensors is not None):
+            raise UsageError("give either a source to `Sender` or `tensors` to `push`")
         if version is not None and version < 0:
             raise UsageError(f"version is {version}; it must not be negative")
-        report = self._update(self._native.push, _NEXT_VERSION if version is None else version)
-        assert report is not None
-        return report
+        patterns = as_patterns(only)
+        if only is not None and not patterns:
+            raise UsageError("`only` is empty; give the names to update, or None for all")
+        stream = iter(
+            tensors.items() if isinstance(tensors, Mapping) else () if tensors is None else tensors
+        )
+        self._hooks.stream_of_tensors = stream
+        number = _NEXT_VERSION if version is None else version
+        try:
+            return _report(
+                self._call(self._native.push, self._hooks, number, patterns, tensors is not None)
+            )
+        except Exception:
+            with contextlib.suppress(Exception):
+                deque(stream, maxlen=0)
+            raise
+
+    def plan(self) -> Plan:
+        """Check the weights against every receiver, and say how they would go. Nothing moves.
+
+        Every rank must call it. It waits for receivers as `push` does.
+        """
+        if not self._has_source:
+            raise UsageError("a stream cannot be planned, since its tensors are not known yet")
+        rows, table, mismatches = self._call(self._native.plan, self._hooks)
+        return Plan([PlanRow(Routes(row[0]), *row[1:]) for row in rows], mismatches, table)
 
 
 class Receiver(_Peer):
@@ -178,7 +166,7 @@ class Receiver(_Peer):
 
     `load` is called once in each update, after the writes in place and before the commit, with an
     iterator of (name, tensor) for the destination's `Delivery` items. It must take them all, and
-    may keep them. A destination of None delivers everything that the trainer has.
+    may keep them. A destination of None delivers everything that the trainer has, to `device`.
     """
 
     def __init__(
@@ -192,14 +180,15 @@ class Receiver(_Peer):
         timeout: float | None = None,
         skip: str | Iterable[str] | None = None,
         load: Loader | None = None,
+        device: torch.device | str = "cpu",
     ) -> None:
         role = ("default" if engine is None else str(engine), load is not None)
-        hooks = _Hooks(destination, skip, load)
-        super().__init__(role, hooks, endpoint, (rank, world_size), timeout)
+        self._hooks = ReceiverHooks(destination, skip, load, device)
+        super().__init__(role, self._hooks, endpoint, (rank, world_size), timeout)
 
     @property
-    def offered(self) -> dict[str, Delivery]:
-        """The trainer's tensors in its order, for a receiver with `load`.
+    def offered(self) -> dict[str, Delivery] | None:
+        """The trainer's tensors in its order, for a receiver with `load`; None for a stream.
 
         It is up to date when a destination function is called, and stays the same object until the
         trainer's tensors change.
@@ -214,7 +203,10 @@ class Receiver(_Peer):
         """Wait for one update and write it in place. Return None if none came in `wait` seconds."""
         if wait is not None and wait < 0:
             raise UsageError(f"wait is {wait}; it must not be negative")
-        return self._update(self._native.pull, _WAIT_FOREVER if wait is None else wait)
+        figures = self._call(
+            self._native.pull, self._hooks, _WAIT_FOREVER if wait is None else wait
+        )
+        return figures and _report(figures)
 
     @property
     def state(self) -> Literal["empty", "ready", "torn"]:

@@ -63,48 +63,35 @@ void *native_stream(void *context, refit_memory gpu)
     return stream;
 }
 
-/* A list of `count` items, each made by `make`. */
-static PyObject *list_of(size_t count, PyObject *(*make)(const void *items, size_t index),
-                         const void *items)
-{
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t index = 0; list && index < count; index++) {
-        PyObject *item = make(items, index);
-        if (!item || PyList_SetItem(list, (Py_ssize_t)index, item) < 0)
-            Py_CLEAR(list);
-    }
-    return list;
-}
-
-static PyObject *make_extent(const void *shape, size_t dim)
-{
-    return PyLong_FromLongLong(((const int64_t *)shape)[dim]);
-}
-
 static PyObject *make_tensor(const void *tensors, size_t index)
 {
     const refit_piece *tensor = (const refit_piece *)tensors + index;
-    return Py_BuildValue("sNi", tensor->name,
-                         list_of((size_t)tensor->ndim, make_extent, tensor->shape), tensor->dtype);
-}
-
-static PyObject *make_index(const void *indexes, size_t index)
-{
-    return PyLong_FromSize_t(((const size_t *)indexes)[index]);
+    return Py_BuildValue("sNi", tensor->name, native_numbers((size_t)tensor->ndim, tensor->shape),
+                         tensor->dtype);
 }
 
 refit_status native_announce(void *context, refit_pieces tensors, refit_error *error)
 {
     peer *self = resume(context);
-    PyObject *list = list_of(tensors.count, make_tensor, tensors.items);
+    PyObject *list =
+        tensors.items ? native_list(tensors.count, make_tensor, tensors.items) : Py_NewRef(Py_None);
     Py_XDECREF(PyObject_CallMethod(self->hooks, "announce", "(N)", list));
     return suspend(error);
 }
 
-refit_status native_load(void *context, const size_t *delivered, size_t count, refit_error *error)
+refit_status native_load(void *context, refit_error *error)
 {
     peer *self = resume(context);
-    PyObject *list = list_of(count, make_index, delivered);
-    Py_XDECREF(PyObject_CallMethod(self->hooks, "load", "(NO)", list, self));
+    Py_XDECREF(PyObject_CallMethod(self->hooks, "load", "(O)", self));
+    return suspend(error);
+}
+
+refit_status native_next(void *context, refit_piece *tensor, refit_error *error)
+{
+    peer *self = resume(context);
+    Py_CLEAR(self->sight); /* first, so that the stream can use that memory again */
+    self->sight = PyObject_CallMethod(self->hooks, "next", NULL);
+    if (self->sight && self->sight != Py_None)
+        native_read_piece(self->sight, tensor);
     return suspend(error);
 }

@@ -33,6 +33,42 @@ PyObject *native_refuse(const char *format, ...)
     return native_raise(REFIT_INVALID, &error);
 }
 
+PyObject *native_list(size_t count, PyObject *(*make)(const void *items, size_t index),
+                      const void *items)
+{
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t index = 0; list && index < count; index++) {
+        PyObject *item = make(items, index);
+        if (!item || PyList_SetItem(list, (Py_ssize_t)index, item) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *make_number(const void *numbers, size_t index)
+{
+    return PyLong_FromLongLong(((const int64_t *)numbers)[index]);
+}
+
+PyObject *native_numbers(size_t count, const int64_t *numbers)
+{
+    return native_list(count, make_number, numbers);
+}
+
+PyObject *native_routes(const uint64_t *route_bytes)
+{
+    PyObject *routes = PyDict_New();
+    for (refit_route route = 0; routes && route < REFIT_ROUTE_COUNT; route++) {
+        if (route_bytes[route] == 0)
+            continue;
+        PyObject *bytes = PyLong_FromUnsignedLongLong(route_bytes[route]);
+        if (!bytes || PyDict_SetItemString(routes, refit_route_name(route), bytes) < 0)
+            Py_CLEAR(routes);
+        Py_XDECREF(bytes);
+    }
+    return routes;
+}
+
 void native_free(PyObject *object)
 {
     PyTypeObject *type = Py_TYPE(object);

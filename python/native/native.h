@@ -15,6 +15,14 @@ PyObject *native_result(refit_status status, const refit_error *error);
 /* Raises UsageError. Returns NULL. */
 PyObject *native_refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* A list of `count` items, each made by `make`. */
+PyObject *native_list(size_t count, PyObject *(*make)(const void *items, size_t index),
+                      const void *items);
+PyObject *native_numbers(size_t count, const int64_t *numbers);
+
+/* A dict of the routes that are used. */
+PyObject *native_routes(const uint64_t *route_bytes);
+
 /* Frees an object of one of this module's types. */
 void native_free(PyObject *object);
 
@@ -22,6 +30,7 @@ void native_free(PyObject *object);
 int native_load_tensor_api(void);
 PyObject *native_fingerprint(PyObject *module, PyObject *arguments);
 PyObject *native_dtype(PyObject *module, PyObject *object);
+bool native_read_piece(PyObject *item, refit_piece *piece);
 /* Converts a list of `Described`. The result borrows the names, and is freed
  * with PyMem_Free. */
 refit_piece *native_pieces(PyObject *list, size_t *count);

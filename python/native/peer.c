@@ -10,7 +10,7 @@ static bool read_patterns(PyObject *list, const char **patterns, size_t *count)
 {
     *count = (size_t)PyList_Size(list);
     if (*count > REFIT_MAX_SKIP_PATTERNS)
-        return native_refuse("too many skip patterns; use wildcards");
+        return native_refuse("too many patterns; use wildcards");
     for (size_t i = 0; i < *count; i++)
         if (!PyArg_Parse(PyList_GetItem(list, (Py_ssize_t)i), "s", &patterns[i]))
             return false;
@@ -109,36 +109,20 @@ static bool enter(peer *self, bool open, PyObject *hooks)
     return true;
 }
 
-static PyObject *used_routes(const refit_report *report)
+static PyObject *outcome(refit_status status, const refit_report *report, const refit_error *error)
 {
-    static const char *const names[REFIT_ROUTE_COUNT] = {[REFIT_ROUTE_DIRECT] = "direct",
-                                                         [REFIT_ROUTE_BUCKET] = "bucket",
-                                                         [REFIT_ROUTE_GATHER] = "gather"};
-    PyObject *routes = PyDict_New();
-    for (int route = 0; routes && route < REFIT_ROUTE_COUNT; route++) {
-        if (report->route_bytes[route] == 0)
-            continue;
-        PyObject *bytes = PyLong_FromUnsignedLongLong(report->route_bytes[route]);
-        if (!bytes || PyDict_SetItemString(routes, names[route], bytes) < 0)
-            Py_CLEAR(routes);
-        Py_XDECREF(bytes);
-    }
-    return routes;
+    if (status == REFIT_NO_UPDATE)
+        return Py_NewRef(Py_None);
+    if (status != REFIT_OK)
+        return native_raise(status, error);
+    return Py_BuildValue("NLKdKis", native_routes(report->route_bytes), report->version,
+                         report->bytes, report->seconds, report->staging_bytes, report->receivers,
+                         report->why);
 }
 
-static PyObject *leave(peer *self, refit_status status, const refit_report *report,
-                       const refit_error *error)
+/* Ends a call, once the GIL is held again. */
+static PyObject *leave(peer *self, PyObject *result)
 {
-    PyEval_RestoreThread(self->thread);
-    PyObject *result = NULL;
-    if (status == REFIT_NO_UPDATE)
-        result = Py_NewRef(Py_None);
-    else if (status != REFIT_OK)
-        native_raise(status, error);
-    else
-        result =
-            Py_BuildValue("NLKdKis", used_routes(report), report->version, report->bytes,
-                          report->seconds, report->staging_bytes, report->receivers, report->why);
     PyMem_Free(self->pieces);
     self->pieces = NULL;
     Py_CLEAR(self->sight);
@@ -150,14 +134,32 @@ static PyObject *leave(peer *self, refit_status status, const refit_report *repo
 
 static PyObject *peer_push(peer *self, PyObject *arguments)
 {
-    PyObject *hooks;
-    long long version;
-    if (!PyArg_ParseTuple(arguments, "OL", &hooks, &version) || !enter(self, self->sender, hooks))
+    const char *patterns[REFIT_MAX_SKIP_PATTERNS];
+    refit_push_options options = {.size = sizeof options, .only = patterns, .context = self};
+    PyObject *hooks, *only;
+    int streams;
+    if (!PyArg_ParseTuple(arguments, "OLO!p", &hooks, &options.version, &PyList_Type, &only,
+                          &streams) ||
+        !read_patterns(only, patterns, &options.only_count) || !enter(self, self->sender, hooks))
         return NULL;
+    options.next = streams ? native_next : NULL;
     refit_error error;
     const refit_report *report = NULL;
-    refit_status status = refit_sender_push(self->sender, version, &report, &error);
-    return leave(self, status, report, &error);
+    refit_status status = refit_sender_push_with(self->sender, &options, &report, &error);
+    PyEval_RestoreThread(self->thread);
+    return leave(self, outcome(status, report, &error));
+}
+
+static PyObject *peer_plan(peer *self, PyObject *hooks)
+{
+    if (!enter(self, self->sender, hooks))
+        return NULL;
+    refit_error error;
+    const refit_plan *plan = NULL;
+    refit_status status = refit_sender_plan(self->sender, &plan, &error);
+    PyEval_RestoreThread(self->thread);
+    return leave(self, plan ? native_plan(plan, status == REFIT_OK ? "" : error.message)
+                            : native_raise(status, &error));
 }
 
 static PyObject *peer_pull(peer *self, PyObject *arguments)
@@ -169,7 +171,24 @@ static PyObject *peer_pull(peer *self, PyObject *arguments)
     refit_error error;
     const refit_report *report = NULL;
     refit_status status = plugin()->pull(self->receiver, wait, &report, &error);
-    return leave(self, status, report, &error);
+    PyEval_RestoreThread(self->thread);
+    return leave(self, outcome(status, report, &error));
+}
+
+static PyObject *peer_next(peer *self, PyObject *unused)
+{
+    (void)unused;
+    if (!self->receiver)
+        return native_refuse("it is closed");
+    refit_error error;
+    const refit_parcel *parcel = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    refit_status status = plugin()->next(self->receiver, &parcel, &error);
+    PyEval_RestoreThread(thread);
+    if (!parcel)
+        return native_result(status, &error);
+    return Py_BuildValue("n(sNi)", (Py_ssize_t)parcel->index, parcel->name,
+                         native_numbers((size_t)parcel->ndim, parcel->extent), parcel->dtype);
 }
 
 static PyObject *peer_fetch(peer *self, PyObject *address)
@@ -214,6 +233,8 @@ static PyObject *peer_fileno(peer *self, PyObject *unused)
 static PyMethodDef methods[] = {
     {"push", (PyCFunction)peer_push, METH_VARARGS, NULL},
     {"pull", (PyCFunction)peer_pull, METH_VARARGS, NULL},
+    {"plan", (PyCFunction)peer_plan, METH_O, NULL},
+    {"next", (PyCFunction)peer_next, METH_NOARGS, NULL},
     {"fetch", (PyCFunction)peer_fetch, METH_O, NULL},
     {"state", (PyCFunction)peer_state, METH_NOARGS, NULL},
     {"invalidate", (PyCFunction)peer_invalidate, METH_NOARGS, NULL},

@@ -19,7 +19,7 @@ typedef struct peer {
 
     /* Set during a push or a pull. */
     PyObject *hooks;
-    PyObject *sight; /* what `look` gave, which keeps the tensors alive */
+    PyObject *sight; /* what `look` or `next` gave, which keeps the tensors alive */
     refit_piece *pieces;
     PyThreadState *thread;
 } peer;
@@ -29,6 +29,10 @@ refit_status native_describe(void *context, refit_pieces *pieces, refit_error *e
 bool native_interrupted(void *context);
 refit_stream_hook native_stream;
 refit_status native_announce(void *context, refit_pieces tensors, refit_error *error);
-refit_status native_load(void *context, const size_t *delivered, size_t count, refit_error *error);
+refit_status native_load(void *context, refit_error *error);
+refit_stream_next native_next;
+
+/* plan.c: (rows, table, mismatches) */
+PyObject *native_plan(const refit_plan *plan, const char *mismatches);
 
 #endif

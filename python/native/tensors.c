@@ -139,12 +139,13 @@ static bool read_delivery(PyObject *item, refit_piece *piece)
     int32_t ndim = (int32_t)PyTuple_Size(sizes);
     for (int dim = 0; dim < ndim && dim < REFIT_MAX_DIMS; dim++)
         shape[dim] = PyLong_AsLongLong(PyTuple_GetItem(sizes, dim));
-    *piece = refit_dense_piece(name, REFIT_DELIVERED, (refit_dtype)dtype, ndim, shape, NULL, NULL);
+    *piece = refit_dense_piece(name, dtype ? REFIT_DELIVERED : REFIT_DELIVERED_REST,
+                               (refit_dtype)dtype, ndim, shape, NULL, NULL);
     piece->memory = (refit_memory)memory;
     return !PyErr_Occurred();
 }
 
-static bool read_piece(PyObject *item, refit_piece *piece)
+bool native_read_piece(PyObject *item, refit_piece *piece)
 {
     PyObject *object, *shape, *offset;
     dl_tensor tensor;
@@ -177,7 +178,7 @@ refit_piece *native_pieces(PyObject *list, size_t *count)
     if (!pieces)
         return (refit_piece *)PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < length; i++) {
-        if (!read_piece(PyList_GetItem(list, i), &pieces[i])) {
+        if (!native_read_piece(PyList_GetItem(list, i), &pieces[i])) {
             PyMem_Free(pieces);
             return NULL;
         }

@@ -1,8 +1,8 @@
 /* The memory report as text. */
+#include "base/text.h"
+
 #include <inttypes.h>
 #include <refit/usage.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #define MIB 1048576.0
 #define LABEL_WIDTH 24
@@ -55,8 +55,9 @@ static void put_mebibytes(FILE *out, int width, int64_t bytes)
         fprintf(out, "%*.1f", width, (double)bytes / MIB);
 }
 
-static void put_table(FILE *out, const refit_memory_report *report)
+static void put_table(FILE *out, const void *subject)
 {
+    const refit_memory_report *report = subject;
     const refit_device_usage *devices = report->devices, *end = devices + report->count;
     fprintf(out, "%-*s", LABEL_WIDTH, "MiB");
     for (const refit_device_usage *device = devices; device < end; device++)
@@ -115,8 +116,9 @@ static void put_json_device(FILE *out, const refit_device_usage *device)
     fputs("]", out);
 }
 
-static void put_json(FILE *out, const refit_memory_report *report)
+static void put_json(FILE *out, const void *subject)
 {
+    const refit_memory_report *report = subject;
     fputs("{\"devices\": [", out);
     for (size_t device = 0; device < report->count; device++) {
         fputs(device ? ", {" : "{", out);
@@ -128,15 +130,5 @@ static void put_json(FILE *out, const refit_memory_report *report)
 
 char *refit_memory_report_format(const refit_memory_report *report, refit_format format)
 {
-    char *text = NULL;
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    if (!out)
-        return NULL;
-    (format == REFIT_JSON ? put_json : put_table)(out, report);
-    bool failed = ferror(out);
-    if (fclose(out) == 0 && !failed)
-        return text;
-    free(text);
-    return NULL;
+    return rf_text_of(format == REFIT_JSON ? put_json : put_table, report);
 }

@@ -84,13 +84,13 @@ class MockSender(Mock):
         self.expect(JOIN)
 
     def offer(self):
-        self.send(OFFER, self.TICKET, 1, 0, 1, 1, self.TICKET, 7)
+        self.send(OFFER, self.TICKET, 1, 0, 1, 0, 0, 1, self.TICKET, 7)
         self.expect(DESCRIBE)
 
     def describe(self, shape=256, offset=0, place=(0,)):
         regions = (1, self.REGION, 256)
         piece = ("w", U8, 0, 1, shape, offset, 256, 0, *place)
-        self.send(LAYOUT, self.TICKET, self.LEASE, 8, *NO_CARD, 0, *regions, 1, *piece)
+        self.send(LAYOUT, self.TICKET, self.LEASE, 8, *NO_CARD, 0, 0, *regions, 1, *piece)
 
     def grant(self, contents, sealed=True):
         """Answer the next request for a region, and return the file that stands for it."""

@@ -195,3 +195,17 @@ def test_mem_prints_a_table_or_json():
     assert host["resident"] is None
     assert f"{host['total'] / 2**20:.1f}" in table
     assert refit("mem", "--yaml").returncode == 2
+
+
+def test_plan_shows_the_bytes_and_the_mismatches_and_moves_nothing(rig):
+    path, engine = rig.folder / "model.safetensors", blank({"layer.weight": (1000, 500)})
+    rig.receiver(engine)
+    save_file(model({"layer.weight": (1000, 500)}), path)
+    fits = refit("plan", path, rig.endpoint)
+    assert fits.returncode == 0
+    assert fits.stdout.splitlines()[-1].split()[:4] == ["all", "0.000", "1.000", "0.000"]
+    save_file(model({"model.layer.weight": (1000, 500)}), path)
+    misfits = refit("plan", path, rig.endpoint)
+    assert misfits.returncode == 1
+    assert "nearest is model.layer.weight" in misfits.stderr
+    assert untouched(*engine.values())
