@@ -1,0 +1,1 @@
+"""librefit's benchmarks. Run `python -m bench --help`."""

@@ -1,0 +1,24 @@
+"""librefit, through its Python interface with default settings."""
+
+import librefit
+
+from bench.methods.seat import Seat, Update
+
+
+def trainer(seat: Seat, route: str) -> Update:
+    if route == "direct":
+        librefit.share(seat.tensors)
+    sender = librefit.Sender(seat.tensors, seat.endpoint)
+
+    def update() -> int:
+        report = sender.push()
+        if report.routes[route] != report.bytes:
+            raise AssertionError(f"expected the {route} route, not {report.routes}: {report.why}")
+        return report.staging_bytes
+
+    return update
+
+
+def engine(seat: Seat) -> Update:
+    receiver = librefit.Receiver(seat.tensors, seat.endpoint)
+    return lambda: receiver.pull().staging_bytes

@@ -1,0 +1,112 @@
+"""Offload and restore of params, gradients and AdamW's moments, beside the raw link."""
+
+from statistics import median
+from typing import NamedTuple
+
+import torch
+
+from bench import devices
+from bench.figures import record, record_ratio
+from bench.models import TRAINING
+from bench.offloaders import OFFLOADERS
+from bench.options import Options, measure_each
+from bench.processes import Remote
+from bench.state import TrainingState
+from bench.values import Values
+
+LINK_BYTES = 2 << 30
+
+
+class Trip(NamedTuple):
+    """Seconds for each byte, out and back."""
+
+    out: float
+    back: float
+
+
+class Holder:
+    """The process whose state is offloaded."""
+
+    def __init__(self, options: Options, offloader: str) -> None:
+        self._options, self._device = options, devices.DEVICES[options.device]()
+        self._state = TrainingState(TRAINING.scaled(options.scale), options.device)
+        self._state.train()
+        self._values = Values(self._state.params, TRAINING.trainer_dtype)
+        self._bytes = sum(tensor.nbytes for tensor in self._state.tensors().values())
+        self._spilled_before = self._device.spilled_bytes(options.folder)
+        self._offloader = OFFLOADERS[offloader](self._state, self._device, options.folder)
+        self._link: torch.Tensor | None = None
+
+    def size(self) -> int:
+        return self._bytes
+
+    def trip(self, version: int) -> Trip:
+        self._values.write(self._state.tensors(), version)
+        out = devices.seconds(self._device, self._offloader.offload)
+        back = devices.seconds(self._device, self._offloader.restore)
+        self._values.check(self._state.tensors(), version)
+        return Trip(out / self._bytes, back / self._bytes)
+
+    def memory(self) -> tuple[float, float]:
+        """Return the memory released and the size of the copy, as shares of the state."""
+        self._device.release_cache()
+        before = self._device.used_bytes()
+        self._offloader.offload()
+        released = before - self._device.used_bytes()
+        spilled = self._device.spilled_bytes(self._options.folder) - self._spilled_before
+        self._offloader.restore()
+        return released / self._bytes, spilled / self._bytes
+
+    def link_trip(self) -> Trip:
+        """Move one large tensor: by a pinned copy from a GPU, or through a file from the host."""
+        if self._link is None:
+            size = min(self._bytes, LINK_BYTES)
+            self._link = torch.ones(size, dtype=torch.uint8, device=self._device.name)
+            self._shelf = self._device.shelf(self._options.folder, pinned=True)
+        out = devices.seconds(self._device, lambda: self._shelf.put("link", self._link))
+        back = devices.seconds(self._device, lambda: self._shelf.take("link", self._link))
+        return Trip(out / self._link.nbytes, back / self._link.nbytes)
+
+
+def compare(options: Options) -> None:
+    measures = {"librefit": _ours, "tensor by tensor": _tensor_by_tensor}
+    trips = measure_each(measures, lambda name: measures[name](options))
+    if len(trips) == len(measures):
+        ratio = sum(trips["tensor by tensor"]) / sum(trips["librefit"])
+        record_ratio("tensor by tensor / librefit", ratio)
+
+
+def _ours(options: Options) -> Trip:
+    with Remote(Holder, options, "librefit") as holder:
+        size = holder.call("size")
+        record("state", size / 1e9, "GB")
+        record("librefit, first offload", 1e3 * size * holder.call("trip", 1).out, "ms")
+        _record_memory(*holder.call("memory"))
+        holder.call("link_trip")
+        rounds = [(holder.call("trip", v), holder.call("link_trip")) for v in options.versions(2)]
+    trips, link_trips = zip(*rounds, strict=True)
+    ours, link = _record_rates("librefit", trips), _record_rates("link", link_trips)
+    record_ratio("offload rate / link", link.out / ours.out)
+    record_ratio("restore rate / link", link.back / ours.back)
+    record_ratio("round trip rate / link", sum(link) / sum(ours))
+    return ours
+
+
+def _tensor_by_tensor(options: Options) -> Trip:
+    with Remote(Holder, options, "pageable") as holder:
+        holder.call("trip", 1)
+        trips = [holder.call("trip", version) for version in options.versions(2)]
+    return _record_rates("tensor by tensor", trips)
+
+
+def _record_memory(released: float, spilled: float) -> None:
+    record_ratio("memory released / state", released)
+    # The copy cannot be much smaller than the state, so such a reading has missed it.
+    record_ratio("size of the copy / state", spilled if spilled >= 0.9 else None)
+
+
+def _record_rates(name: str, trips: list[Trip]) -> Trip:
+    trip = Trip(*map(median, zip(*trips, strict=True)))
+    record(f"{name}, out", 1e-9 / trip.out, "GB/s")
+    record(f"{name}, back", 1e-9 / trip.back, "GB/s")
+    return trip
