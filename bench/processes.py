@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import os
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
@@ -9,6 +10,8 @@ from typing import Any
 
 PATIENCE = 300
 
+# The two sides share cores. Idle OpenMP threads that spin would slow the peers' methods tenfold.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # The server imports PyTorch once and never touches CUDA, so its children can, and start quickly.
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(["torch"])
