@@ -54,11 +54,12 @@ def _spell(value: Value) -> str:
     return str(value)
 
 
-def record(name: str, value: Value, unit: str = "") -> None:
+def record(name: str, value: Value, unit: str = "", quiet: bool = False) -> None:
     """Print a figure and append it to the file that REFIT_FIGURES names, so it survives a hang."""
     figure = Figure(name, value, unit)
     recorded.append(figure)
-    print(f"{name}: {figure}", flush=True)
+    if not quiet:
+        print(f"{name}: {figure}", flush=True)
     if path := os.environ.get(FILE_VARIABLE):
         with open(path, "a") as file:
             file.write(json.dumps(asdict(figure)) + "\n")

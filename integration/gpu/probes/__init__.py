@@ -1,0 +1,1 @@
+"""Small experiments that each answer a question about the driver, or librefit on it."""

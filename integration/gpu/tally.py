@@ -1,0 +1,37 @@
+"""A pytest plugin that records results as they come, so that a run that is cut short has them."""
+
+from collections import Counter
+
+import pytest
+
+from bench.figures import FAILED, record
+
+NAMED_FAILURES = 8
+
+_outcomes: dict[str, str] = {}
+_collected: list[str] = []
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    _collected.extend(item.nodeid for item in session.items)
+    _record_counts()
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    if report.when != "call" and report.passed:
+        return
+    _outcomes[report.nodeid] = report.outcome
+    if report.failed:
+        print(f"\n{report.longreprtext}\n{report.capstderr}")
+        if Counter(_outcomes.values())["failed"] <= NAMED_FAILURES:
+            crash = getattr(report.longrepr, "reprcrash", None)
+            reason = crash.message.partition("\n")[0] if crash else "see the log"
+            record(f"{report.head_line} {FAILED}", reason)
+    _record_counts()
+
+
+def _record_counts() -> None:
+    counts = Counter(_outcomes.values())
+    record("tests passed", counts["passed"], quiet=True)
+    record("tests skipped", counts["skipped"], quiet=True)
+    record("tests not passed", len(_collected) - counts["passed"] - counts["skipped"], quiet=True)
