@@ -66,7 +66,7 @@ def _ending(step: Step, name: str, seconds: float, failure: str, remark: str = "
 
 def _judged(step: Step, figure: Figure) -> Row:
     if figure.is_failure:
-        return Row(step.name, "a part", result="FAILED", detail=f"{figure.name}: {figure}")
+        return Row(step.name, "error", result="FAILED", detail=f"{figure.name}: {figure}")
     target = step.targets.get(figure.name)
     verdict = figures.verdict(figure.value, target)
     return Row(step.name, figure.name, figure.value, figure.unit, str(target or ""), verdict)

@@ -34,9 +34,11 @@ def run(command: Command, limit: float, log: Path) -> Outcome:
     if limit <= 0:
         return Outcome([], 0, "no time was left")
     start, logged = time.monotonic(), log.stat().st_size
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         record = Path(folder, "figures")
-        status = _execute(command, limit, log, record)
+        # With TMPDIR here, a step that is killed leaves no files.
+        own = {figures.FILE_VARIABLE: str(record), "TMPDIR": folder}
+        status = _execute(command.arguments, {**command.environment, **own}, limit, log)
         found = figures.read(record)
     failure = ""
     if status is None:
@@ -47,12 +49,12 @@ def run(command: Command, limit: float, log: Path) -> Outcome:
     return Outcome(found, time.monotonic() - start, failure)
 
 
-def _execute(command: Command, limit: float, log: Path, record: Path) -> int | None:
-    environment = {**os.environ, **command.environment, figures.FILE_VARIABLE: str(record)}
-    environment |= {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+def _execute(arguments: tuple, variables: dict[str, str], limit: float, log: Path) -> int | None:
+    """Return the status, or None if the limit was reached."""
+    environment = {**os.environ, **variables, "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
     with log.open("ab") as output:
         process = subprocess.Popen(
-            [sys.executable, *command.arguments],
+            [sys.executable, *arguments],
             cwd=ROOT,
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -63,16 +65,15 @@ def _execute(command: Command, limit: float, log: Path, record: Path) -> int | N
     try:
         return process.wait(limit)
     except subprocess.TimeoutExpired:
+        _signal_group(process, signal.SIGABRT)  # each Python logs where it stands
         return None
     finally:
         if process.returncode != 0:
-            _stop(process)
+            _signal_group(process, signal.SIGKILL)
 
 
-def _stop(process: subprocess.Popen) -> None:
-    """End the step's process group. SIGABRT first makes each Python log where it stands."""
-    for number in (signal.SIGABRT, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, number)
-            time.sleep(GRACE_SECONDS / 2)
-    process.poll()  # no wait, since a process that is stuck in the driver may never end
+def _signal_group(process: subprocess.Popen, number: int) -> None:
+    """It does not wait for the end, since a process that is stuck in the driver may have none."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, number)
+        time.sleep(GRACE_SECONDS / 2)

@@ -1,7 +1,9 @@
 """Run one probe. With "cpu" it uses host tensors, and the double that REFIT_DOUBLE names."""
 
 import argparse
+import os
 import sys
+import tempfile
 
 from bench import figures
 from integration.gpu.probes import machine, nccl, refits, sanitizer, sharing
@@ -24,5 +26,7 @@ if __name__ == "__main__":
     parser.add_argument("probe", choices=PROBES)
     parser.add_argument("device", choices=("cpu", "cuda"))
     given = parser.parse_args()
-    PROBES[given.probe](given.device)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["DOUBLE_MACHINE"] = folder  # GPUs that no other run shares
+        PROBES[given.probe](given.device)
     sys.exit(any(figure.is_failure for figure in figures.recorded))

@@ -10,7 +10,6 @@ from pathlib import Path
 _ABI = 12000  # the version whose signatures are used here
 _FILE_DESCRIPTOR = _ON_DEVICE = _PINNED = _LAZY_PEER_ACCESS = 1
 _READ, _READ_WRITE = 1, 3
-_MAPPING_SIZE, _MAPPING_BASE = 18, 19
 _NOT_READY = 600
 
 
@@ -37,6 +36,7 @@ class Driver:
     def __init__(self, device: str) -> None:
         self._library = load("libcuda.so.1", device)
         self._function = functools.cache(self._look_up)
+        self._handles: dict[int, int] = {}
         self.call("cuInit", 0)
         self.call("cuCtxPushCurrent", self.get("cuDevicePrimaryCtxRetain", 0))
 
@@ -91,19 +91,20 @@ class Driver:
         return self.get("cuMemAddressReserve", size, 0, 0, 0)
 
     def back(self, address: int, size: int) -> None:
-        """Map new, exportable memory at a reserved address. Unmapping will free it."""
+        """Map new, exportable memory at a reserved address."""
         properties = (c_int * 8)(_PINNED, _FILE_DESCRIPTOR, _ON_DEVICE, 0)
         self._map(address, size, self.get("cuMemCreate", size, properties, 0), _READ_WRITE)
 
     def export_chunk(self, address: int) -> tuple[int, int]:
         """Return a descriptor for the VMM chunk that starts at `address`, and the chunk's size."""
-        base = self.get("cuPointerGetAttribute", _MAPPING_BASE, address)
+        size = c_uint64()
+        base = self.get("cuMemGetAddressRange", byref(size), address)
         if base != address:
             raise DriverError(f"the chunk starts {address - base} bytes earlier")
         handle = self.get("cuMemRetainAllocationHandle", address)
         descriptor = self.get("cuMemExportToShareableHandle", handle, _FILE_DESCRIPTOR, 0)
         self.call("cuMemRelease", handle)
-        return descriptor, self.get("cuPointerGetAttribute", _MAPPING_SIZE, address)
+        return descriptor, size.value
 
     def import_chunk(self, address: int, size: int, descriptor: int) -> None:
         """Map a chunk read-only at a reserved address, and close its descriptor."""
@@ -111,7 +112,11 @@ class Driver:
         os.close(descriptor)
         self._map(address, size, handle, _READ)
 
+    def unmap(self, address: int, size: int) -> None:
+        self.call("cuMemUnmap", address, size)
+        self.call("cuMemRelease", self._handles.pop(address))
+
     def _map(self, address: int, size: int, handle: int, access: int) -> None:
         self.call("cuMemMap", address, size, 0, handle, 0)
-        self.call("cuMemRelease", handle)
+        self._handles[address] = handle
         self.call("cuMemSetAccess", address, size, (c_int * 3)(_ON_DEVICE, 0, access), 1)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
-from types import SimpleNamespace
 
 import torch
 
@@ -33,6 +32,8 @@ class Exporter:
         else:
             self._tensor = torch.empty(SIZE, dtype=torch.uint8, device="cuda")
             self._address = self._tensor.data_ptr()
+            if not all(segment["is_expandable"] for segment in torch.cuda.memory_snapshot()):
+                raise AssertionError("PyTorch did not make an expandable segment")
         self._driver.fill(self._address, SIZE, OLD)
 
     def send_legacy(self) -> None:
@@ -50,7 +51,7 @@ class Exporter:
         return (time.monotonic() - start) / chunks
 
     def unmap(self) -> None:
-        self._driver.call("cuMemUnmap", self._address, SIZE)
+        self._driver.unmap(self._address, SIZE)
 
     def free_bytes(self) -> int:
         time.sleep(SETTLING_SECONDS)
@@ -82,7 +83,7 @@ class Importer:
         self._driver.fill(self._driver.get("cuMemAlloc", 4 * SIZE), 4 * SIZE, NEW)
 
     def unmap(self) -> None:
-        self._driver.call("cuMemUnmap", self._address, SIZE)
+        self._driver.unmap(self._address, SIZE)
 
 
 @contextlib.contextmanager
@@ -121,8 +122,7 @@ def read_after_exporter_is_killed(device: str) -> None:
 
 def export_expandable_segments(device: str) -> None:
     # Only the processes that are started from here on read it.
-    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
-    os.environ.pop("PYTORCH_CUDA_ALLOC_CONF", None)
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
     question, kind = "they can be exported", "PyTorch" if device == "cuda" else "VMM"
     with _answering(question), _shared(device, kind) as (_, _, seconds):
         record(question, True)
@@ -145,13 +145,13 @@ def replay_after_remap(device: str) -> None:
     address, elsewhere = driver.reserve(SIZE), driver.reserve(SIZE)
     driver.back(address, SIZE)
     driver.fill(address, SIZE, OLD)
-    interface = {"shape": (SIZE,), "typestr": "|u1", "data": (address, False), "version": 2}
-    source = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
-    target = torch.empty_like(source)
+    target = torch.empty(SIZE, dtype=torch.uint8, device="cuda")
+    storage = torch._C._construct_storage_from_data_pointer(address, target.device, SIZE)
+    source = target.new_empty(0).set_(storage, 0, (SIZE,))
     graph = Cuda().capture(lambda: torch.add(source, 1, out=target))
 
     driver.call("cuCtxSynchronize")
-    driver.call("cuMemUnmap", address, SIZE)
+    driver.unmap(address, SIZE)
     driver.back(elsewhere, SIZE)  # so that the same pages are unlikely to come back
     driver.back(address, SIZE)
     driver.fill(address, SIZE, NEW)
