@@ -33,6 +33,9 @@ class Holder:
         self._state.train()
         self._values = Values(self._state.params, TRAINING.trainer_dtype)
         self._bytes = sum(tensor.nbytes for tensor in self._state.tensors().values())
+        # Done once here, so that the code which this loads is not counted as part of the copy.
+        self._values.write(self._state.tensors(), 0)
+        self._values.check(self._state.tensors(), 0)
         self._spilled_before = self._device.spilled_bytes(options.folder)
         self._offloader = OFFLOADERS[offloader](self._state, self._device, options.folder)
         self._link: torch.Tensor | None = None

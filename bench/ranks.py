@@ -117,6 +117,7 @@ class Engine(_Rank):
             for _ in range(COPY_REPEATS):
                 self._device.copy(*self._spare)
 
+        self._device.copy(*self._spare)  # so that waking the device is not counted
         return COPY_REPEATS * self._spare.nbytes / devices.seconds(self._device, work)
 
 

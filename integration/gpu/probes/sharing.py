@@ -147,7 +147,7 @@ def replay_after_remap(device: str) -> None:
     driver.fill(address, SIZE, OLD)
     target = torch.empty(SIZE, dtype=torch.uint8, device="cuda")
     storage = torch._C._construct_storage_from_data_pointer(address, target.device, SIZE)
-    source = target.new_empty(0).set_(storage, 0, (SIZE,))
+    source = target.new_empty(0).set_(storage, 0, (SIZE,), (1,))
     graph = Cuda().capture(lambda: torch.add(source, 1, out=target))
 
     driver.call("cuCtxSynchronize")
