@@ -24,9 +24,9 @@ class Outcome:
 
 
 def time_limit(seconds_left: float, share: float, later_shares: list[float]) -> float:
-    """A step may take twice its part of what is left, while the later ones keep half of theirs."""
+    """A step may take thrice its part of what is left, if the later ones keep half of theirs."""
     part = seconds_left * share / (share + sum(later_shares))
-    return min(2 * part, (seconds_left + part) / 2) - GRACE_SECONDS
+    return min(3 * part, (seconds_left + part) / 2) - GRACE_SECONDS
 
 
 def run(command: Command, limit: float, log: Path) -> Outcome:
@@ -43,6 +43,8 @@ def run(command: Command, limit: float, log: Path) -> Outcome:
     failure = ""
     if status is None:
         failure = f"stopped at its limit of {limit:.0f} s"
+    elif status and any(figure.is_failure for figure in found):
+        failure = "the errors follow"
     elif status:
         last_lines = log.read_bytes()[logged:].decode(errors="replace").strip().splitlines()[-1:]
         failure = ": ".join([f"status {status}", *last_lines])

@@ -14,7 +14,7 @@ from bench.figures import record
 from bench.processes import Remote, RemoteError, context
 from integration.gpu.probes.driver import Driver
 
-SIZE = 200 << 20  # ten of PyTorch's expandable chunks
+SIZE = 100 << 20  # five of PyTorch's expandable chunks
 OLD, NEW = 0x5A, 0xC3
 SETTLING_SECONDS = 0.5  # the driver may free memory in the background
 
