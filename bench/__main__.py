@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import tempfile
 from functools import partial
 
 from bench import cycle, figures, graphs, offload, refit
@@ -27,14 +26,15 @@ def main() -> int:
     parser.add_argument("--device", choices=DEVICES, required=True)
     parser.add_argument("--scale", type=float, default=1, help="of the models' bytes (default 1)")
     parser.add_argument("--rounds", type=int, default=5, help="to time, at most (default 5)")
-    parser.add_argument("--folder", default=tempfile.gettempdir(), help="for scratch files")
+    parser.add_argument("--folder", default="/var/tmp", help="on a disk, for scratch files")
     given = parser.parse_args()
     if not (given.scale > 0 and given.rounds > 0):
         parser.error("--scale and --rounds must be positive")
+    if (given.benchmark, given.device) == ("activations", "cpu"):
+        parser.error("activations can be offloaded only from a GPU")
 
     print(f"{given.benchmark} on {given.device}, at scale {given.scale:g}", flush=True)
-    with tempfile.TemporaryDirectory(dir=given.folder) as folder:
-        BENCHMARKS[given.benchmark](Options(given.device, given.scale, given.rounds, folder))
+    BENCHMARKS[given.benchmark](Options(given.device, given.scale, given.rounds, given.folder))
     targets = TARGETS[given.device].get(given.benchmark, {})
     for figure in figures.recorded:
         if target := targets.get(figure.name):

@@ -69,6 +69,7 @@ def replay_after_restore(options: Options) -> None:
     learner, twin = Learner(options), Learner(options)
     learner.iterate()
     twin.iterate()
+    # The gradients and moments exist by now, so this fixes every address before the capture.
     offloader = librefit.Offloader(learner.model, learner.optimizer, folder=options.folder)
     params = sum(param.nbytes for param in learner.model.parameters())
 
@@ -77,17 +78,19 @@ def replay_after_restore(options: Options) -> None:
             raise AssertionError(f"only {moved} bytes were offloaded, for {params} of params")
         offloader.restore()
 
-    trip()  # a tensor's address is fixed from its first offload on
     _replay_both(options, learner, twin, trip)
 
 
 def offload_activations(options: Options) -> None:
     learner, twin = Learner(options), Learner(options)
     activation = learner.inputs.nbytes
-    learner.around_forward = librefit.ActivationOffload(
+    offload = learner.around_forward = librefit.ActivationOffload(
         (2 * LAYERS + 4) * activation, device=learner.inputs.device, min_bytes=activation
     )
     (seconds, held), (twin_seconds, twin_held) = _replay_both(options, learner, twin)
+    if offload.overflow_bytes or offload.offloaded_bytes < LAYERS * activation:
+        raise AssertionError(f"only {offload.offloaded_bytes} bytes were offloaded")
+    record("offloaded", offload.offloaded_bytes / 1e9, "GB")
     record("iteration", 1e3 * seconds, "ms")
     record("the twin's iteration", 1e3 * twin_seconds, "ms")
     record_ratio("graph's memory / the twin's", held / twin_held if twin_held else None)

@@ -1,5 +1,6 @@
 """Offload and restore of params, gradients and AdamW's moments, beside the raw link."""
 
+import functools
 from statistics import median
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from bench.models import TRAINING
 from bench.offloaders import OFFLOADERS
 from bench.options import Options, measure_each
 from bench.processes import Remote
+from bench.shelves import Shelf
 from bench.state import TrainingState
 from bench.values import Values
 
@@ -38,7 +40,6 @@ class Holder:
         self._values.check(self._state.tensors(), 0)
         self._spilled_before = self._device.spilled_bytes(options.folder)
         self._offloader = OFFLOADERS[offloader](self._state, self._device, options.folder)
-        self._link: torch.Tensor | None = None
 
     def size(self) -> int:
         return self._bytes
@@ -62,13 +63,21 @@ class Holder:
 
     def link_trip(self) -> Trip:
         """Move one large tensor: by a pinned copy from a GPU, or through a file from the host."""
-        if self._link is None:
-            size = min(self._bytes, LINK_BYTES)
-            self._link = torch.ones(size, dtype=torch.uint8, device=self._device.name)
-            self._shelf = self._device.shelf(self._options.folder, pinned=True)
-        out = devices.seconds(self._device, lambda: self._shelf.put("link", self._link))
-        back = devices.seconds(self._device, lambda: self._shelf.take("link", self._link))
-        return Trip(out / self._link.nbytes, back / self._link.nbytes)
+        link, shelf = self._link
+
+        def put() -> None:
+            shelf.put("link", link)
+            shelf.settle()
+
+        out = devices.seconds(self._device, put)
+        back = devices.seconds(self._device, lambda: shelf.take("link", link))
+        return Trip(out / link.nbytes, back / link.nbytes)
+
+    @functools.cached_property
+    def _link(self) -> tuple[torch.Tensor, Shelf]:
+        size = min(self._bytes, LINK_BYTES)
+        link = torch.full((size,), 0xA5, dtype=torch.uint8, device=self._device.name)
+        return link, self._device.shelf(self._options.folder, pinned=True)
 
 
 def compare(options: Options) -> None:

@@ -23,6 +23,7 @@ class TensorByTensor:
                     self._shelves[kind].put(name, tensor.detach())
                 self._away.append((kind, name, tensor, tensor.shape, keep))
                 tensor.data = tensor.new_empty(0)
+            self._shelves[kind].settle()
         self._device.synchronize()
         self._device.release_cache()
 
@@ -34,7 +35,7 @@ class TensorByTensor:
         self._away.clear()
 
 
-def _ours(state: TrainingState, device: Device, folder: str) -> "librefit.Offloader":
+def _ours(state: TrainingState, device: Device, folder: str) -> librefit.Offloader:
     return librefit.Offloader(state.model, state.optimizer, folder=folder)
 
 

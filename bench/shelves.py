@@ -3,19 +3,25 @@
 import ctypes
 import os
 import tempfile
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 import torch
 
 
-class Shelf(Protocol):
+class Shelf(ABC):
     """`put` and `take` may be asynchronous on the current stream."""
 
+    @abstractmethod
     def put(self, name: str, tensor: torch.Tensor) -> None: ...
+
+    @abstractmethod
     def take(self, name: str, tensor: torch.Tensor) -> None: ...
 
+    def settle(self) -> None:  # noqa: B027
+        """Finish the puts, so that what was put takes none of the device's memory."""
 
-class PageableShelf:
+
+class PageableShelf(Shelf):
     """`.to("cpu")`, into new memory each time."""
 
     def __init__(self) -> None:
@@ -28,7 +34,7 @@ class PageableShelf:
         tensor.copy_(self._copies.pop(name), non_blocking=True)
 
 
-class PinnedShelf:
+class PinnedShelf(Shelf):
     """A pinned buffer for each tensor, made once."""
 
     def __init__(self) -> None:
@@ -43,7 +49,7 @@ class PinnedShelf:
         tensor.copy_(self._buffers[name], non_blocking=True)
 
 
-class FileShelf:
+class FileShelf(Shelf):
     """A plain write and read of contiguous host tensors, each at its own place in one file."""
 
     def __init__(self, folder: str) -> None:
@@ -53,7 +59,11 @@ class FileShelf:
     def put(self, name: str, tensor: torch.Tensor) -> None:
         self._file.seek(self._offsets.setdefault(name, self._file.seek(0, os.SEEK_END)))
         self._file.write(_memory(tensor))
+
+    def settle(self) -> None:
         self._file.flush()
+        os.fdatasync(self._file.fileno())
+        os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def take(self, name: str, tensor: torch.Tensor) -> None:
         self._file.seek(self._offsets[name])

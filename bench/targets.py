@@ -35,6 +35,5 @@ TARGETS: dict[str, dict[str, dict[str, Target]]] = {
     "cpu": {
         "offload": {**_OFFLOAD_MEMORY, "round trip rate / link": Target(">=", 0.8)},
         "replay": _REPLAYS,
-        "activations": _REPLAYS,
     },
 }

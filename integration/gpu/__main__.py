@@ -49,7 +49,7 @@ class Check:
             self._rows += report.measured(step, self._run(step.name, step.command, limit))
         else:
             name = f"{step.name}, rehearsed {step.stage}"
-            outcome = step.rehearsal and self._run(name, step.rehearsal, limit)
+            outcome = self._run(name, step.rehearsal, limit) if step.stage else None
             self._rows += report.rehearsed(step, outcome)
         self._save()
 

@@ -29,25 +29,25 @@ class Step:
     """Of the time budget. It is about the seconds that the step should take."""
     command: Command
     targets: dict[str, Target]
-    rehearsal: Command | None = None
+    rehearsal: Command
     """Runs the step's own logic where there is no GPU."""
-    stage: str = _CPU
-    """Where the rehearsal runs."""
+    stage: str | None
+    """Where the rehearsal runs, or None if it cannot."""
 
 
 def _probe(name: str, title: str, share: float, questions: list[str], stage: str | None) -> Step:
     """Each of `questions` must be answered with yes. The probe may record more."""
     call = ("-m", "integration.gpu.probes", name)
-    rehearsal = Command((*call, "cpu"), {"REFIT_DOUBLE": str(DOUBLE)}) if stage else None
+    rehearsal = Command((*call, "cpu"), {"REFIT_DOUBLE": str(DOUBLE)})
     targets = dict.fromkeys(questions, YES)
-    return Step(name, title, share, Command((*call, "cuda")), targets, rehearsal, stage or "")
+    return Step(name, title, share, Command((*call, "cuda")), targets, rehearsal, stage)
 
 
-def _benchmark(name: str, title: str, share: float, scale: float) -> Step:
+def _benchmark(name: str, title: str, share: float, scale: float, stage: str | None = _CPU) -> Step:
     call = ("-m", "bench", name)
     command = Command((*call, "--device=cuda", f"--scale={scale}"))
     rehearsal = Command((*call, "--device=cpu", f"--scale={REHEARSAL_SCALE}", "--rounds=1"))
-    return Step(name, title, share, command, TARGETS["cuda"].get(name, {}), rehearsal)
+    return Step(name, title, share, command, TARGETS["cuda"].get(name, {}), rehearsal, stage)
 
 
 def _conformance(share: float) -> Step:
@@ -81,7 +81,7 @@ def steps(scale: float) -> list[Step]:
         _benchmark("offload", "Qwen2.5-0.5B with AdamW", 35, scale),
         _benchmark("cycle", "offload, refit and restore", 45, scale),
         _benchmark("replay", "graph replay after restore", 15, scale),
-        _benchmark("activations", "offloaded inside a graph", 15, scale),
+        _benchmark("activations", "offloaded inside a graph", 15, scale, None),
         _probe("sanitizer", "memcheck over small refits", 30, ["clean"], _CPU),
         _conformance(100),
     ]

@@ -18,16 +18,20 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
-    if report.when != "call" and report.passed:
+    if (report.when != "call" and report.passed) or _outcomes.get(report.nodeid) == "failed":
         return
     _outcomes[report.nodeid] = report.outcome
     if report.failed:
         print(f"\n{report.longreprtext}\n{report.capstderr}")
         if Counter(_outcomes.values())["failed"] <= NAMED_FAILURES:
-            crash = getattr(report.longrepr, "reprcrash", None)
-            reason = crash.message.partition("\n")[0] if crash else "see the log"
-            record(f"{report.head_line} {FAILED}", reason)
+            record(f"{report.head_line} {FAILED}", _reason(report))
     _record_counts()
+
+
+def _reason(report: pytest.TestReport) -> str:
+    crash = getattr(report.longrepr, "reprcrash", None)
+    lines = (crash.message.strip().splitlines() if crash else []) or ["see the log"]
+    return lines[-1] if "Traceback" in lines[0] else lines[0]
 
 
 def _record_counts() -> None:
