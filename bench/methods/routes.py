@@ -4,11 +4,13 @@ import librefit
 
 from bench.methods.seat import Seat, Update
 
+TIMEOUT = 20  # so that a stall in one route leaves time for the other methods
+
 
 def trainer(seat: Seat, route: str) -> Update:
     if route == "direct":
         librefit.share(seat.tensors)
-    sender = librefit.Sender(seat.tensors, seat.endpoint)
+    sender = librefit.Sender(seat.tensors, seat.endpoint, timeout=TIMEOUT)
 
     def update() -> int:
         report = sender.push()
@@ -20,5 +22,5 @@ def trainer(seat: Seat, route: str) -> Update:
 
 
 def engine(seat: Seat) -> Update:
-    receiver = librefit.Receiver(seat.tensors, seat.endpoint)
+    receiver = librefit.Receiver(seat.tensors, seat.endpoint, timeout=TIMEOUT)
     return lambda: receiver.pull().staging_bytes
