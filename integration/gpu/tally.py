@@ -1,5 +1,6 @@
 """A pytest plugin that records results as they come, so that a run that is cut short has them."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -29,9 +30,11 @@ def pytest_runtest_logreport(report: pytest.TestReport) -> None:
 
 
 def _reason(report: pytest.TestReport) -> str:
+    """Return the innermost error, since a rank's traceback comes inside the test's own message."""
     crash = getattr(report.longrepr, "reprcrash", None)
-    lines = (crash.message.strip().splitlines() if crash else []) or ["see the log"]
-    return lines[-1] if "Traceback" in lines[0] else lines[0]
+    message = crash.message if crash else "see the log"
+    errors = re.findall(r"^ *([\w.]+(?:Error|Timeout): .*)", message, re.MULTILINE)
+    return errors[-1] if errors else message.partition("\n")[0]
 
 
 def _record_counts() -> None:
