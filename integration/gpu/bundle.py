@@ -14,10 +14,20 @@ ROOT = Path(__file__).resolve().parents[2]
 LARGEST_BYTES = 50 << 20
 STAMP = "sources.sha256"
 
-COPIED = ("bench", "integration/gpu", "tests/conformance", "pyproject.toml", "LICENSE")
-COMPILED = ("include", "core", "sender", "plugin", "python", "tests/double", "meson.build")
+COPIED = ("bench", "integration/gpu", "tests/conformance", "examples", "pyproject.toml", "LICENSE")
+COMPILED = ("include", "core", "sender", "plugin", "cli", "python", "tests/double", "meson.build")
 PACKAGES = ("librefit", "pytest_timeout")
-DOUBLE = ROOT / "build/release/tests/double"
+RELEASE = ROOT / "build/release"
+BUILT = (
+    "cli/refit",
+    "examples/server",
+    "examples/trainer",
+    "plugin/librefit_plugin.so",
+    "sender/librefit_sender.so.0",
+    "tests/double/libcuda.so.1",
+    "tests/double/libnccl.so.2",
+    "tests/double/libnvidia-ml.so.1",
+)
 # These come with the C library, with PyTorch or with the driver, and must be the machine's own.
 LEFT_OUT = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util|stdc\+\+|gcc_s|cuda|nccl)\.so")
 
@@ -68,19 +78,19 @@ def _make_empty(folder: Path) -> None:
 
 
 def build(folder: Path) -> None:
-    if not DOUBLE.is_dir():
-        sys.exit("This build has no CUDA support. Put nvcc on the PATH, and run 'make clean'.")
+    if missing := [name for name in BUILT if not (RELEASE / name).exists()]:
+        sys.exit(f"{missing[0]} was not built. Install nvcc and NCCL's header, and 'make clean'.")
     _make_empty(folder)
     for name in COPIED:
         _copy(ROOT / name, folder / name)
     _copy(ROOT / "integration/gpu/run-bundle", folder / "run")
     for package in map(_installed, PACKAGES):
         _copy(package, folder / "site" / package.name)
-    for library in filter(Path.is_file, DOUBLE.glob("*.so*")):
-        _copy(library, folder / "double" / library.name)
-    for binary in list(folder.rglob("*.so*")):
+    for name in BUILT:
+        _copy(RELEASE / name, folder / "release" / name)
+    for binary in [*(folder / "site").rglob("*.so"), *_files(folder / "release")]:
         for name, path in _needed_libraries(binary).items():
-            if not path.is_relative_to(folder):
+            if not path.resolve().is_relative_to(folder):
                 _copy(path, folder / "lib" / name)
 
     size = sum(file.stat().st_size for file in _files(folder))

@@ -7,7 +7,8 @@ from bench.figures import YES, Target
 from bench.targets import TARGETS
 
 ROOT = Path(__file__).resolve().parents[2]
-DOUBLE = ROOT / "double"
+RELEASE = ROOT / "release"
+DOUBLE = RELEASE / "tests/double"
 REHEARSAL_SCALE = 0.0005
 
 _CPU, _DOUBLE = "on the CPU", "against the double"
@@ -26,7 +27,7 @@ class Step:
     name: str
     title: str
     share: float
-    """Of the time budget. It is about the seconds that the step should take."""
+    """Its weight when the time budget is divided."""
     command: Command
     targets: dict[str, Target]
     rehearsal: Command
@@ -52,9 +53,12 @@ def _benchmark(name: str, title: str, share: float, scale: float, stage: str | N
 
 def _conformance(share: float) -> Step:
     call = ("-m", "pytest", "-v", "-rs", "-pno:cacheprovider", "-pintegration.gpu.tally")
-    # A machine's own plugins can take longer to load than the tests take to run.
-    common = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "REFIT_DOUBLE": str(DOUBLE)}
     call += ("-ppytest_timeout", "--timeout=45", "tests/conformance")
+    common = {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # a machine's own plugins can be slow to load
+        "REFIT_COMMAND": str(ROOT / "integration/gpu/refit"),
+        "REFIT_DOUBLE": str(DOUBLE),
+    }
     command, rehearsal = (Command(call, {**common, "REFIT_BACKEND": b}) for b in ("gpu", "double"))
     targets = {"tests passed": Target(">=", 1), "tests not passed": Target("<=", 0)}
     title = "the suite, with two NCCL ranks"
@@ -68,6 +72,7 @@ def steps(scale: float) -> list[Step]:
     """The suite is last because it makes use of whatever time is left."""
     return [
         _probe("graph", "a graph, then a refit", 10, ["after bucket", "after direct"], _CPU),
+        _probe("demo", "the C examples", 10, ["they refit GPU memory"], _DOUBLE),
         _probe("casts", "host and device casts", 10, ["device equals host"], _CPU),
         _probe("killed", "imports of a killed exporter", 10, ["VMM import is intact"], _DOUBLE),
         _probe("segments", "exporting expandable segments", 10, [], _DOUBLE),
@@ -83,5 +88,5 @@ def steps(scale: float) -> list[Step]:
         _benchmark("replay", "graph replay after restore", 15, scale),
         _benchmark("activations", "offloaded inside a graph", 15, scale, None),
         _probe("sanitizer", "memcheck over small refits", 30, ["clean"], _CPU),
-        _conformance(100),
+        _conformance(150),
     ]

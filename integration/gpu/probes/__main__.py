@@ -6,14 +6,15 @@ import sys
 import tempfile
 
 from bench import figures
-from integration.gpu.probes import machine, nccl, refits, sanitizer, sharing
+from integration.gpu.probes import machine, nccl, programs, refits, sharing
 
 PROBES = {
     "machine": machine.describe,
     "graph": refits.graph_sees_new_weights,
     "casts": refits.casts_agree,
     "kernels": refits.use_every_kernel_path,
-    "sanitizer": sanitizer.memcheck,
+    "sanitizer": programs.memcheck,
+    "demo": programs.c_examples,
     "killed": sharing.read_after_exporter_is_killed,
     "segments": sharing.export_expandable_segments,
     "attached": sharing.free_with_importer_attached,
