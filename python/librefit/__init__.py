@@ -6,8 +6,9 @@ from librefit._errors import MismatchError, PeerError, RefitError, RefitTimeout,
 from librefit._lora import merged_lora
 from librefit._megatron import from_megatron
 from librefit._offload import Offloader, OffloadReport
-from librefit._peers import Receiver, Report, Sender
+from librefit._peers import Receiver, Sender
 from librefit._pieces import Piece
+from librefit._reports import Plan, PlanRow, Report
 from librefit._share import share
 from librefit._transformers import from_transformers
 from librefit._usage import DeviceUsage, MemoryReport, memory_report
@@ -22,6 +23,8 @@ __all__ = [
     "Offloader",
     "PeerError",
     "Piece",
+    "Plan",
+    "PlanRow",
     "Receiver",
     "RefitError",
     "RefitTimeout",
