@@ -147,7 +147,9 @@ def deferred_gather(_: Path) -> Case:
     return Case(hf, librefit.from_megatron(model, hf), step, state)
 
 
-def _case(model_type: str, hf: dict[str, object], tp: int = 1, pp: int = 1, **more: object):
+def _case(
+    model_type: str, hf: dict[str, object], tp: int = 1, pp: int = 1, **more: object
+) -> partial[Case]:
     sizes = {"tensor_model_parallel_size": tp, "pipeline_model_parallel_size": pp}
     return partial(megatron, hf=small_config(model_type, **hf), **sizes, **more)
 

@@ -27,7 +27,9 @@ class Attention(torch.nn.Module):
     def __init__(self, **_: object) -> None:
         super().__init__()
 
-    def forward(self, query, key, value, *_: object, **__: object) -> torch.Tensor:
+    def forward(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: object, **__: object
+    ) -> torch.Tensor:
         heads = (each.permute(1, 2, 0, 3) for each in (query, key, value))
         mixed = torch.nn.functional.scaled_dot_product_attention(
             *heads, is_causal=True, enable_gqa=True
