@@ -4,9 +4,13 @@ SANITIZED := build/sanitized
 SANITIZED_OPTIONS := -Dtests=true -Doptimization=1 -Ddebug=true -Db_lundef=false \
 	-Db_sanitize=address,undefined -Dc_args=-fno-sanitize-recover=all
 VENV := build/venv
-C_FILES = $(shell find include core sender plugin cli examples python tests -name '*.[ch]')
+# The driver double is built only where the library has its CUDA code. Read after the build.
+HAS_CUDA = $(shell test -e $(RELEASE)/tests/double/libcuda.so.1 && echo yes)
+WITHOUT_CUDA_UNBUILT := tests/double/% $(filter-out %/absent.c,$(wildcard core/cuda/*.c))
+UNBUILT = $(if $(HAS_CUDA),core/cuda/absent.c,$(WITHOUT_CUDA_UNBUILT))
+C_FILES = $(shell find include core sender plugin cli examples shims bench python tests -name '*.[ch]')
 
-.PHONY: all demo test test-c test-python tested-release sanitized python lint format clean
+.PHONY: all demo test test-c test-python test-conformance tested-release sanitized python lint format clean
 .NOTPARALLEL:
 
 # $(call build,FOLDER,MESON OPTIONS)
@@ -22,10 +26,11 @@ all:
 demo: all
 	@examples/demo $(RELEASE)
 
-test: test-c test-python
+test: test-c test-python test-conformance
 
 test-c: tested-release sanitized
 	$(RELEASE)/tests/c/tests
+	$(if $(HAS_CUDA),$(RELEASE)/tests/double/test_double)
 	@# Criterion passes a test that leaks, so the sanitizers' reports are checked as well.
 	rm -f $(SANITIZED)/finding.*
 	ASAN_OPTIONS=log_path=$(abspath $(SANITIZED))/finding $(SANITIZED)/tests/c/tests; \
@@ -43,6 +48,11 @@ sanitized:
 test-python: python sanitized
 	REFIT_COMMAND=$(SANITIZED)/cli/refit $(VENV)/bin/python -m pytest -q
 
+test-conformance: python tested-release
+	REFIT_BACKEND=host $(VENV)/bin/python -m pytest -q tests/conformance
+	$(if $(HAS_CUDA),REFIT_BACKEND=double $(VENV)/bin/python -m pytest -q tests/conformance, \
+		@echo "Skipping the suite on the driver double, which needs nvcc to build")
+
 $(VENV)/installed: requirements-dev.txt
 	@scripts/setup build test
 	python3 -m venv $(VENV)
@@ -57,7 +67,7 @@ python: $(VENV)/installed
 lint: python tested-release
 	@scripts/setup lint
 	@clang-format --dry-run --Werror $(C_FILES)
-	@printf '%s\n' $(filter-out python/% %.h,$(C_FILES)) | \
+	@printf '%s\n' $(filter-out python/% %.h $(UNBUILT),$(C_FILES)) | \
 		xargs -P $$(nproc) -n 1 clang-tidy --quiet -p $(RELEASE)
 	@printf '%s\n' $(filter python/%.c,$(C_FILES)) | xargs -n 1 clang-tidy --quiet -p build/wheel
 	$(VENV)/bin/ruff format --check

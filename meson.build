@@ -26,8 +26,9 @@ else
 endif
 
 if get_option('tests')
+  subdir('bench')
   subdir('tests/c')
-  if nvcc.found()
+  if toolkit.found()
     subdir('tests/double')
   endif
 endif

@@ -23,6 +23,9 @@ class Hooks(Protocol):
     def look(self) -> Sight: ...
     def stream(self, gpu: int, /) -> int: ...
 
+def capsule(address: int, size: int, memory: int, owner: object, /) -> object:
+    """Return a DLPack capsule of those bytes, which keeps `owner` alive."""
+
 def dtype(tensor: Tensor, /) -> int:
     """Return the tensor's `refit_dtype`."""
 

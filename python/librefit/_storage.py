@@ -1,14 +1,12 @@
 """PyTorch storages on memory that the library owns."""
 
-import ctypes
 import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from types import SimpleNamespace
 
 import torch
 
-from librefit import _dtensor
+from librefit import _dtensor, _native
 
 
 def memory_of(device: torch.device) -> int:
@@ -25,13 +23,8 @@ def current_stream(gpu: int) -> int:
 
 def wrap(address: int, size: int, device: torch.device, owner: object) -> torch.UntypedStorage:
     """Return a storage on that memory, which keeps `owner` alive."""
-    if device.type == "cpu":
-        memory = (ctypes.c_uint8 * size).from_address(address)
-        memory.owner = owner  # type: ignore[attr-defined]
-        return torch.frombuffer(memory, dtype=torch.uint8).untyped_storage()
-    interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
-    array = SimpleNamespace(__cuda_array_interface__=interface, owner=owner)
-    return torch.as_tensor(array, device=device).untyped_storage()
+    capsule = _native.capsule(address, size, memory_of(device), owner)
+    return torch.utils.dlpack.from_dlpack(capsule).untyped_storage()
 
 
 def identity(tensor: torch.Tensor) -> int:
@@ -77,7 +70,7 @@ class _TensorMover(Mover):
         for tensor in self._tensors.pop(storage._cdata).values():
             place = (to, tensor.storage_offset(), tensor.shape, tensor.stride())
             with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-                tensor.data = tensor.new_empty(0).set_(*place)
+                tensor.data = tensor.data.set_(*place)
         return storage
 
 

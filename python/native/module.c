@@ -96,6 +96,7 @@ PyMODINIT_FUNC PyInit__native(void)
 {
     static PyMethodDef functions[] = {{"fingerprint", native_fingerprint, METH_VARARGS, NULL},
                                       {"memory_report", native_memory_report, METH_O, NULL},
+                                      {"capsule", native_capsule, METH_VARARGS, NULL},
                                       {"dtype", native_dtype, METH_O, NULL},
                                       {0}};
     static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0}};

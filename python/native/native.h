@@ -35,6 +35,9 @@ bool native_read_piece(PyObject *item, refit_piece *piece);
  * with PyMem_Free. */
 refit_piece *native_pieces(PyObject *list, size_t *count);
 
+/* capsule.c */
+PyObject *native_capsule(PyObject *module, PyObject *arguments);
+
 /* usage.c */
 PyObject *native_memory_report(PyObject *module, PyObject *ask);
 

@@ -1,5 +1,6 @@
 /* Reading tensors through DLPack's C exchange table, which needs no link to PyTorch and costs no
  * Python call. That is what lets every tensor be looked at afresh on every update. */
+#include "dlpack.h"
 #include "native.h"
 
 #include <refit/plugin.h>
@@ -7,23 +8,6 @@
 
 #define CACHE_LINE ((uintptr_t)64)
 #define PREFETCH_AHEAD 8
-#define DL_CUDA 2
-
-/* The parts of the DLPack 1.x ABI that are used here. */
-typedef struct dl_tensor {
-    char *data;
-    int32_t device_type, device_id, ndim;
-    uint8_t code, bits;
-    uint16_t lanes;
-    const int64_t *shape, *strides;
-    uint64_t byte_offset;
-} dl_tensor;
-
-typedef struct dl_exchange {
-    uint32_t major, minor;
-    void *older, *unused[3];
-    int (*view)(void *object, dl_tensor *out);
-} dl_exchange;
 
 static const dl_exchange *exchange;
 

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import driver
 import pytest
 import torch
-from librefit import _storage
+from librefit import _native, _storage
 
 BACKEND = os.environ.setdefault("REFIT_BACKEND", "double")
 HOST = None
@@ -26,7 +26,6 @@ needs_double = pytest.mark.skipif(BACKEND != "double", reason="it steers or insp
 needs_gpu = pytest.mark.skipif(BACKEND != "gpu", reason="it needs PyTorch's own CUDA allocator")
 
 _GPU_CLOCK_HZ = 2e9  # roughly
-_DLPACK_CUDA, _DLPACK_DEVICE_AT = 2, 8
 
 
 @functools.cache
@@ -55,15 +54,8 @@ def _allocate_with_torch(size, skew, device):
     return whole.new_empty(0).set_(whole.untyped_storage()[skew:]) if skew else whole
 
 
-def _cuda_bytes(address, size, device, owner=None):
-    """Describe the memory as the host's, and then change the device in DLPack's struct."""
-    memory = (ctypes.c_uint8 * size).from_address(address)
-    memory.owner = owner
-    capsule = torch.utils.dlpack.to_dlpack(torch.frombuffer(memory, dtype=torch.uint8))
-    opener = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    struct = opener(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    (ctypes.c_int32 * 2).from_address(struct + _DLPACK_DEVICE_AT)[:] = _DLPACK_CUDA, device.index
-    return torch.from_dlpack(capsule)
+def _cuda_bytes(address, size, device):
+    return torch.from_dlpack(_native.capsule(address, size, _storage.memory_of(device), None))
 
 
 class HostMemory:
@@ -202,16 +194,10 @@ def _empty(*size, dtype=None, device=None, _real=torch.empty, **options):
     return flat.view(like.dtype).as_strided(like.shape, like.stride())
 
 
-def _wrap(address, size, device, owner, _real=_storage.wrap):
-    if device.type == "cpu":
-        return _real(address, size, device, owner)
-    return _cuda_bytes(address, size, device, owner).untyped_storage()
-
-
 def _keep_torch_off_the_driver():
     """The CUDA runtime cannot start on the double, so PyTorch may only describe its memory."""
     torch.cuda._lazy_init = torch.cuda.empty_cache = lambda: None
-    torch.cuda.current_stream, torch.empty, _storage.wrap = _current_stream, _empty, _wrap
+    torch.cuda.current_stream, torch.empty = _current_stream, _empty
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "CUDA initialization")
         torch._C._ensureCUDADeviceGuardSet()  # a guard that does nothing, so that slicing works

@@ -81,6 +81,9 @@ def get_values(rank):
 @pytest.mark.parametrize("to", FLOATS, ids=str)
 @pytest.mark.parametrize("source_type", FLOATS, ids=str)
 def test_casts_match_pytorch_on_any_bits(job, source_type, to):
+    just_above_a_tie = torch.tensor([1 + 2**-11 + 2**-40], dtype=torch.float64)
+    if source_type == torch.float64 and to.itemsize == 2 and just_above_a_tie.half() == 1:
+        pytest.skip("this PyTorch rounds f64 twice on its way to 16 bits, and librefit once")
     source = awkward_floats(source_type)
     sender = job.sender([Part("w", source.shape, gpu(0), source_type)], shared=True)
     receiver = job.receiver([Part("w", source.shape, gpu(0), to)])
