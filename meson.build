@@ -1,5 +1,5 @@
 project('librefit', 'c',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'Apache-2.0',
   meson_version: '>=0.61',
   default_options: ['c_std=c11', 'buildtype=release', 'warning_level=2'],
@@ -26,8 +26,9 @@ else
 endif
 
 if get_option('tests')
+  subdir('bench')
   subdir('tests/c')
-  if nvcc.found()
+  if toolkit.found()
     subdir('tests/double')
   endif
 endif
