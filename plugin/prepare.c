@@ -2,12 +2,11 @@
 
 #include "announce.h"
 #include "collect.h"
+#include "digests.h"
 #include "memory/lease.h"
 #include "reach.h"
 #include "rings.h"
 #include "subscribe.h"
-
-#include <stdlib.h>
 
 static refit_status dial(rf_session *session, int rank, refit_error *error)
 {
@@ -86,53 +85,6 @@ static refit_status make_schedule(rf_session *session, rf_problems *problems, re
     return rf_session_await_replies(session, "sending the plan", error);
 }
 
-/* Adds an origin's digests to the sums of the target pieces that they are for. */
-static bool add_digests(const rf_origin *origin, const rf_claims *claims, uint64_t *sums)
-{
-    size_t next = 0;
-    RF_EACH (claim, claims) {
-        if (claim->kind != RF_CLAIM_DIGEST)
-            continue;
-        if (next == origin->digests.count)
-            return false;
-        sums[claim->target] += origin->digests.items[next++];
-    }
-    return next == origin->digests.count;
-}
-
-static refit_status judge_digests(const rf_session *session, uint64_t *sums, rf_problems *problems,
-                                  refit_error *error)
-{
-    const rf_plan *plan = &session->schedule.plan;
-    const rf_piece *pieces = session->node.holdings.layout.pieces.items;
-    for (size_t sender = 0; sender < plan->sender_count; sender++)
-        if (!add_digests(&session->origins.items[sender], &plan->claims[sender], sums))
-            return rf_fail_malformed(error, "list of digests");
-    RF_EACH (pair, &plan->comparisons)
-        if (sums[pair->written] != sums[pair->other])
-            rf_problems_add(problems, RF_CONFLICT,
-                            "%s and %s are tied in the engine, but differ in the trainer",
-                            pieces[pair->written].name, pieces[pair->other].name);
-    return REFIT_OK;
-}
-
-static refit_status compare_ties(rf_session *session, rf_problems *problems, refit_error *error)
-{
-    if (session->schedule.plan.comparisons.count == 0)
-        return REFIT_OK;
-    RF_EACH (origin, &session->origins)
-        RF_TRY(rf_origin_ask(origin, rf_message_start(RF_MSG_DIGEST, origin->ticket),
-                             RF_MSG_DIGESTS, error));
-    RF_TRY(rf_session_await_replies(session, "comparing tied weights", error));
-
-    uint64_t *sums = calloc(session->node.holdings.layout.pieces.count, sizeof *sums);
-    if (!sums)
-        return rf_fail_memory(error, "digests");
-    refit_status status = judge_digests(session, sums, problems, error);
-    free(sums);
-    return status;
-}
-
 static refit_status look_at_destination(rf_session *session, refit_error *error)
 {
     rf_node *node = &session->node;
@@ -155,6 +107,6 @@ refit_status rf_prepare(rf_session *session, rf_problems *problems, refit_error 
     }
     if (!current || schedule->positions)
         RF_TRY(make_schedule(session, problems, error));
-    RF_TRY(compare_ties(session, problems, error));
+    RF_TRY(rf_compare_ties(session, problems, error));
     return rf_problems_any(problems) ? REFIT_OK : rf_rings_fetch(session, error);
 }

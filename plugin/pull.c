@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "delivery.h"
+#include "digests.h"
 #include "prepare.h"
 #include "transfer.h"
 
@@ -67,7 +68,15 @@ static refit_status seek_approval(rf_session *session, const rf_problems *proble
     return REFIT_OK;
 }
 
-static refit_status validate(rf_session *session, const rf_weights *weights, bool alone,
+static refit_status audit(rf_session *session, rf_weights *weights, refit_error *error)
+{
+    refit_status status = rf_verify(session, error);
+    if (status == REFIT_MISMATCH)
+        rf_weights_condemn(weights);
+    return status;
+}
+
+static refit_status validate(rf_session *session, rf_weights *weights, bool alone,
                              refit_error *error)
 {
     rf_problems problems;
@@ -76,6 +85,9 @@ static refit_status validate(rf_session *session, const rf_weights *weights, boo
     rf_weights_check_repair(weights, &session->node.holdings.layout, &session->schedule.skip,
                             &problems);
     rf_weights_check_base(weights, &session->schedule.skip, session->offer.base, &problems);
+    if (session->offer.kind == RF_UPDATE_DRY_RUN && session->offer.verifies &&
+        !rf_problems_any(&problems))
+        RF_TRY(audit(session, weights, error));
     bool needs_leader = session->offer.kind != RF_UPDATE_PIECES || session->schedule.legs.count > 0;
     if (!alone || needs_leader || rf_problems_any(&problems) || !session->schedule.approved)
         RF_TRY(seek_approval(session, &problems, error));
@@ -132,6 +144,8 @@ static refit_status apply(rf_session *session, rf_weights *weights, refit_error 
     RF_TRY(rf_transfer_check_senders(session, error));
     RF_TRY((session->offer.kind == RF_UPDATE_STREAM ? write_stream : write_pieces)(session, weights,
                                                                                    error));
+    if (session->offer.verifies)
+        RF_TRY(rf_verify(session, error));
     return commit(session, weights, alone, error);
 }
 
@@ -153,14 +167,17 @@ static refit_status take_up_offer(rf_session *session, rf_weights *weights, refi
     return status;
 }
 
-/* A dry run is no update, and its outcome is the trainer's business unless a hook here failed. */
+/* A dry run is no update, and its outcome is the trainer's business unless a hook here failed or it
+ * has torn the weights. */
 static refit_status pull(rf_session *session, rf_weights *weights, double end, refit_error *error)
 {
     for (;;) {
         RF_TRY(await_offer(session, end, error));
         bool dry = session->offer.kind == RF_UPDATE_DRY_RUN;
+        refit_state before = rf_weights_state(weights, NULL);
         refit_status status = take_up_offer(session, weights, error);
-        if (!dry || status == REFIT_INVALID || status == REFIT_INTERRUPTED)
+        bool condemned = status == REFIT_MISMATCH && rf_weights_state(weights, NULL) != before;
+        if (!dry || condemned || status == REFIT_INVALID || status == REFIT_INTERRUPTED)
             return status;
     }
 }
@@ -178,7 +195,7 @@ bool rf_answer_dry_run(rf_session *session, rf_weights *weights)
     bool described = node->holdings.valid && !session->config.announce &&
                      (node->holdings.layout.pieces.count > 0 || !node->hooks.describe);
     if (session->offer.state != RF_OFFER_PENDING || session->offer.kind != RF_UPDATE_DRY_RUN ||
-        !described)
+        session->offer.verifies || !described)
         return false;
     refit_error ignored;
     refit_hooks hooks = node->hooks;

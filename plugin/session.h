@@ -15,6 +15,7 @@ typedef struct rf_offer {
     rf_offer_state state;
     int64_t version;
     rf_update_kind kind;
+    bool verifies;
     uint64_t base; /* the update that it builds on, if it is partial */
     int seat, receivers;
     bool go;

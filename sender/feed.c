@@ -90,10 +90,10 @@ static refit_status take_claims(rf_feed *feed, const rf_supply *supply, rf_reade
 }
 
 static refit_status put_digests(rf_writer *reply, const rf_feed *feed, const rf_node *node,
-                                refit_error *error)
+                                bool verifies, refit_error *error)
 {
     RF_EACH (claim, &feed->claims) {
-        if (claim->kind != RF_CLAIM_DIGEST)
+        if (!rf_claim_is_digested(claim, verifies))
             continue;
         const rf_piece *piece = &node->holdings.layout.pieces.items[claim->source];
         rf_executor *executor = node->hardware.executors[piece->processor];
@@ -104,10 +104,14 @@ static refit_status put_digests(rf_writer *reply, const rf_feed *feed, const rf_
     return REFIT_OK;
 }
 
-static refit_status send_digests(rf_feed *feed, rf_supply *supply, refit_error *error)
+static refit_status send_digests(rf_feed *feed, rf_supply *supply, rf_reader *body,
+                                 refit_error *error)
 {
+    bool verifies = rf_get_int(body, 0, 1);
+    if (!rf_reader_done(body))
+        return rf_fail_malformed(error, "request for digests");
     rf_writer reply = rf_message_start(RF_MSG_DIGESTS, supply->ticket);
-    refit_status status = put_digests(&reply, feed, &supply->node, error);
+    refit_status status = put_digests(&reply, feed, &supply->node, verifies, error);
     if (status == REFIT_OK)
         return rf_link_send(feed->link, reply, error);
     rf_writer_free(&reply);
@@ -165,7 +169,7 @@ static refit_status answer(rf_feed *feed, rf_supply *supply, rf_message_type typ
     if (feed->layout_id != supply->source.layout_id)
         return rf_fail(error, REFIT_PEER, "a receiver asked for data that it has not claimed");
     if (type == RF_MSG_DIGEST)
-        return send_digests(feed, supply, error);
+        return send_digests(feed, supply, body, error);
     return make_rings(feed, supply, body, error);
 }
 

@@ -5,7 +5,7 @@
 
 uint64_t rf_order_fingerprint(const rf_order *order)
 {
-    uint64_t sum = order->kind;
+    uint64_t sum = 2 * (uint64_t)order->kind + order->verifies;
     RF_EACH (pattern, &order->only)
         sum += rf_hash_text(1, *pattern);
     return sum;

@@ -8,6 +8,7 @@
 
 typedef struct rf_order {
     rf_update_kind kind;
+    bool verifies;
     rf_patterns only; /* empty for a full update */
     refit_stream_next *next;
     void *context;

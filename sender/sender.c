@@ -52,6 +52,8 @@ static refit_status run(refit_sender *sender, rf_update_kind kind, refit_push_op
     if (status == REFIT_OK && (*version < REFIT_NEXT_VERSION || *version > MAX_VERSION))
         status = rf_fail(error, REFIT_INVALID, "version is %" PRId64 "; it must be from 0 to 2^62",
                          *version);
+    if (status == REFIT_OK && options->verify && kind == RF_UPDATE_STREAM)
+        status = rf_fail(error, REFIT_INVALID, "a stream cannot be verified: its tensors are gone");
     status = station->supply.node.rank == 0
                  ? rf_coordinate(&sender->coordinator, station, status, version, error)
                  : rf_follow(station, &sender->leader, status, version, error);
@@ -80,6 +82,14 @@ refit_status refit_sender_push(refit_sender *sender, int64_t version, const refi
 {
     refit_push_options options = {.size = sizeof options, .version = version};
     return refit_sender_push_with(sender, &options, report, error);
+}
+
+refit_status refit_sender_verify(refit_sender *sender, refit_error *error)
+{
+    refit_error cause;
+    refit_push_options options = {.version = REFIT_NEXT_VERSION, .verify = true};
+    refit_status status = run(sender, RF_UPDATE_DRY_RUN, &options, &cause);
+    return status == REFIT_OK ? REFIT_OK : rf_fail(error, status, "%s", cause.message);
 }
 
 refit_status refit_sender_plan(refit_sender *sender, const refit_plan **plan, refit_error *error)

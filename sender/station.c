@@ -45,7 +45,10 @@ refit_status rf_station_begin(rf_station *station, rf_update_kind kind,
     rf_node_start_update(node);
     bool offers_nccl = node->world_size > 1 && !station->gather.communicator.broken;
     rf_forecast_free(&station->forecast);
-    supply->order = (rf_order){.kind = kind, .next = options->next, .context = options->context};
+    supply->order = (rf_order){.kind = kind,
+                               .verifies = options->verify,
+                               .next = options->next,
+                               .context = options->context};
     refit_status status =
         rf_patterns_add(&supply->order.only, options->only, options->only_count, error);
     if (status == REFIT_OK)

@@ -171,6 +171,7 @@ static refit_status offer(rf_update *update, rf_engine *engine, refit_error *err
         rf_put_int(&message, update->seats_offered++);
         rf_put_int(&message, receivers);
         rf_put_int(&message, update->kind);
+        rf_put_int(&message, update->station->supply.order.verifies);
         rf_put_u64(&message, update->base);
         rf_put_int(&message, roster->world_size);
         for (int sender = 0; sender < roster->world_size; sender++) {
@@ -289,10 +290,11 @@ static refit_status check_orders(const rf_roster *roster, refit_error *error)
 {
     for (int rank = 1; rank < roster->world_size; rank++)
         if (roster->ranks[rank].order_fingerprint != roster->ranks[0].order_fingerprint)
-            return rf_fail(error, REFIT_MISMATCH,
-                           "sender ranks 0 and %d made different calls: all must plan, push or "
-                           "stream, and with the same `only`",
-                           rank);
+            return rf_fail(
+                error, REFIT_MISMATCH,
+                "sender ranks 0 and %d made different calls: all must plan, verify, push or "
+                "stream, and with the same options",
+                rank);
     return REFIT_OK;
 }
 

@@ -23,6 +23,14 @@ typedef struct rf_claim {
     rf_lane lane;      /* of a bucket claim */
 } rf_claim;
 
+/* A verification hashes what moves; otherwise only the sources that are to be compared are hashed.
+ */
+static inline bool rf_claim_is_digested(const rf_claim *claim, bool verifies)
+{
+    return verifies ? claim->kind == RF_CLAIM_DIRECT || claim->kind == RF_CLAIM_BUCKET
+                    : claim->kind == RF_CLAIM_DIGEST;
+}
+
 typedef RF_ARRAY(rf_claim) rf_claims;
 
 /* Lists a source piece unless the boxes, which it reorders, cover it. */

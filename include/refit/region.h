@@ -32,9 +32,10 @@ REFIT_API void *refit_region_data(const refit_region *region);
 REFIT_API refit_status refit_region_store(refit_region *region, size_t offset, const void *data,
                                           size_t bytes, refit_error *error);
 
-/* Gives back the memory of a range that is no longer needed; its contents become undefined, and on a
- * GPU it must be stored again before it is touched. Only whole pages go back, or on a GPU whole steps of 128 MiB. If the process has forked
- * since a host region was made, the memory stays until the region is freed. */
+/* Gives back the memory of a range that is no longer needed; its contents become undefined, and on
+ * a GPU it must be stored again before it is touched. Only whole pages go back, or on a GPU whole
+ * steps of 128 MiB. If the process has forked since a host region was made, the memory stays until
+ * the region is freed. */
 REFIT_API void refit_region_discard(refit_region *region, size_t offset, size_t bytes);
 
 /* Frees the region. No push may be reading it. Accepts NULL. */

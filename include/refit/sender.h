@@ -55,12 +55,21 @@ typedef struct refit_push_options {
      * caller must then run it to its end. */
     refit_stream_next *next;
     void *context;
+
+    /* Before it commits, each receiver checks what it holds, as `refit_sender_verify` does. Not for
+     * a stream. */
+    bool verify;
 } refit_push_options;
 
 /* `refit_sender_push` with more to say. Every rank gives the same options, but its own stream. */
 REFIT_API refit_status refit_sender_push_with(refit_sender *sender,
                                               const refit_push_options *options,
                                               const refit_report **report, refit_error *error);
+
+/* Compares checksums of the pieces that receivers write in place with those of the trainer's, and
+ * moves nothing. Every rank calls it, and each receiver must call `pull`, which goes on waiting if
+ * all is well. Otherwise the status is REFIT_MISMATCH, and a receiver that differs becomes torn. */
+REFIT_API refit_status refit_sender_verify(refit_sender *sender, refit_error *error);
 
 /* What would go from one sender rank to one receiver. */
 typedef struct refit_plan_row {

@@ -115,6 +115,7 @@ class Sender(_Peer):
         *,
         tensors: Stream | None = None,
         only: str | Iterable[str] | None = None,
+        verify: bool = False,
     ) -> Report:
         """Send the weights as they are now, and return once every receiver has committed.
 
@@ -125,6 +126,8 @@ class Sender(_Peer):
 
         `only` makes it a partial update, of the names that match those patterns. A receiver takes
         it only if it holds this sender's last push.
+
+        With `verify`, a receiver commits only after checking what it holds, as `verify` does.
         """
         if self._has_source == (tensors is not None):
             raise UsageError("give either a source to `Sender` or `tensors` to `push`")
@@ -140,12 +143,24 @@ class Sender(_Peer):
         number = _NEXT_VERSION if version is None else version
         try:
             return _report(
-                self._call(self._native.push, self._hooks, number, patterns, tensors is not None)
+                self._call(
+                    self._native.push, self._hooks, number, patterns, tensors is not None, verify
+                )
             )
         except Exception:
             with contextlib.suppress(Exception):
                 deque(stream, maxlen=0)
             raise
+
+    def verify(self) -> None:
+        """Compare checksums of what the receivers hold in place with the trainer's.
+
+        Every rank must call it, and every receiver `pull`, which goes on waiting if all is well.
+        Otherwise it raises `MismatchError`, and a receiver that differs becomes torn.
+        """
+        if not self._has_source:
+            raise UsageError("a stream cannot be verified: its tensors are gone")
+        self._call(self._native.verify, self._hooks)
 
     def plan(self) -> Plan:
         """Check the weights against every receiver, and say how they would go. Nothing moves.

@@ -137,17 +137,28 @@ static PyObject *peer_push(peer *self, PyObject *arguments)
     const char *patterns[REFIT_MAX_SKIP_PATTERNS];
     refit_push_options options = {.size = sizeof options, .only = patterns, .context = self};
     PyObject *hooks, *only;
-    int streams;
-    if (!PyArg_ParseTuple(arguments, "OLO!p", &hooks, &options.version, &PyList_Type, &only,
-                          &streams) ||
+    int streams, verifies;
+    if (!PyArg_ParseTuple(arguments, "OLO!pp", &hooks, &options.version, &PyList_Type, &only,
+                          &streams, &verifies) ||
         !read_patterns(only, patterns, &options.only_count) || !enter(self, self->sender, hooks))
         return NULL;
+    options.verify = verifies;
     options.next = streams ? native_next : NULL;
     refit_error error;
     const refit_report *report = NULL;
     refit_status status = refit_sender_push_with(self->sender, &options, &report, &error);
     PyEval_RestoreThread(self->thread);
     return leave(self, outcome(status, report, &error));
+}
+
+static PyObject *peer_verify(peer *self, PyObject *hooks)
+{
+    if (!enter(self, self->sender, hooks))
+        return NULL;
+    refit_error error;
+    refit_status status = refit_sender_verify(self->sender, &error);
+    PyEval_RestoreThread(self->thread);
+    return leave(self, native_result(status, &error));
 }
 
 static PyObject *peer_plan(peer *self, PyObject *hooks)
@@ -233,6 +244,7 @@ static PyObject *peer_fileno(peer *self, PyObject *unused)
 static PyMethodDef methods[] = {
     {"push", (PyCFunction)peer_push, METH_VARARGS, NULL},
     {"pull", (PyCFunction)peer_pull, METH_VARARGS, NULL},
+    {"verify", (PyCFunction)peer_verify, METH_O, NULL},
     {"plan", (PyCFunction)peer_plan, METH_O, NULL},
     {"next", (PyCFunction)peer_next, METH_NOARGS, NULL},
     {"fetch", (PyCFunction)peer_fetch, METH_O, NULL},

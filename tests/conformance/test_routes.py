@@ -150,3 +150,18 @@ def test_untied_sources_for_one_memory_must_be_equal(job, shared, head):
         assert "head" in str(error)
     receiver.call(Rank.check, None)
     job.update()
+
+
+def push_verified(rank, version):
+    return rank.peer.push(version, verify=True)
+
+
+@pytest.mark.parametrize(("source", "target"), [(0, 1), (0, HOST), (HOST, 0)])
+def test_digests_agree_between_any_two_memories(job, source, target):
+    whole = Part("w", (130, 70), dtype=torch.float32)
+    source, target = (HOST if place is HOST else gpu(place) for place in (source, target))
+    for rank in range(2):
+        job.sender([whole.shard(0, rank, 2, gpu=source)], rank=rank, world_size=2)
+    job.receiver([Part("w", whole.shape, target, strides=(1, 130), origin=torch.float32)])
+    job.step()
+    job.check(job.attempt(push_verified))

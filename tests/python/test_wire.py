@@ -63,7 +63,7 @@ def commit_without_begin(mock):
 
 def second_offer(mock):
     mock.offer()
-    mock.send(wire.OFFER, mock.TICKET, 1, 0, 1, 0, 0, 1, mock.TICKET, 7)
+    mock.send(wire.OFFER, mock.TICKET, 1, 0, 1, 0, 0, 0, 1, mock.TICKET, 7)
 
 
 def commit_without_data(mock):
