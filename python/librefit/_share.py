@@ -11,7 +11,7 @@ import torch
 
 from librefit import _dtensor, _native, _storage
 from librefit._errors import UsageError
-from librefit._pieces import Piece, Source, resolve
+from librefit._pieces import Piece, Source, resolve_stages
 from librefit._survey import check_memory
 
 _ALIGNMENT = {"cpu": 64, "cuda": 512}  # as PyTorch's own allocators
@@ -60,7 +60,7 @@ def share(tensors: Source | torch.Tensor | Iterable[torch.Tensor]) -> None:
     kept. Storages move one at a time, and cannot be resized afterwards. Calling it again moves
     only what is new.
     """
-    items = [tensors] if isinstance(tensors, torch.Tensor) else resolve(tensors)
+    items = [tensors] if isinstance(tensors, torch.Tensor) else resolve_stages(tensors)
     named = items.items() if isinstance(items, Mapping) else enumerate(items)
     move_in(
         (item.name, item.tensor) if isinstance(item, Piece) else (name, item)

@@ -123,7 +123,7 @@ def freed():
         (lambda: [Piece("w", torch.ones(2), shape=(3,), offset=(2,))], "does not fit"),
         (lambda: [Piece("w", torch.ones(2), offset=(2,))], "needs the whole tensor's shape"),
         (lambda: nn.Linear(2, 2).named_parameters(), "only once"),
-        (lambda: None, "expected a module"),
+        (lambda: 3, "expected a module"),
     ],
 )
 def test_what_cannot_be_sent_is_named(rig, make, cause):
