@@ -17,6 +17,7 @@ typedef struct rf_origin {
     /* From the offer in hand. */
     uint64_t ticket, offered_layout_id;
     rf_message_type awaited; /* the reply that is due, or 0 */
+    bool stream_ended;
 
     uint64_t layout_id; /* of `layout`; 0 if there is none */
     rf_layout layout;
@@ -32,8 +33,7 @@ typedef struct rf_origin {
 
     /* Of the stream in hand. */
     RF_ARRAY(rf_writer) buckets; /* the fields of each RF_MSG_BUCKET that is waiting */
-    bool stream_ended;
-    uint64_t contents; /* a hash of its names, once it has ended */
+    uint64_t contents;           /* a hash of its names, once it has ended */
 } rf_origin;
 
 typedef RF_ARRAY(rf_origin) rf_origins;
