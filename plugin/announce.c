@@ -35,8 +35,9 @@ static refit_status announce_catalog(const rf_session *session, rf_catalog *cata
             tensors[count++] = refit_dense_piece(sample->name, NULL, sample->dtype,
                                                  sample->box.ndim, sample->shape, NULL, NULL);
     }
-    refit_status status = session->config.announce(session->node.hooks.context,
-                                                   (refit_pieces){tensors, count}, error);
+    refit_status status =
+        session->config.announce(session->node.hooks.context, (refit_pieces){tensors, count},
+                                 session->offer.kind == RF_UPDATE_STREAM, error);
     free(tensors);
     return status;
 }
@@ -62,6 +63,14 @@ static refit_status announce_layouts(const rf_session *session, refit_error *err
     return status;
 }
 
+static bool any_has_pieces(const rf_origins *origins)
+{
+    RF_EACH (origin, origins)
+        if (origin->layout.pieces.count > 0)
+            return true;
+    return false;
+}
+
 refit_status rf_announce(rf_session *session, refit_error *error)
 {
     bool streams = session->offer.kind == RF_UPDATE_STREAM;
@@ -69,8 +78,9 @@ refit_status rf_announce(rf_session *session, refit_error *error)
         return REFIT_OK;
     rf_set_message(error, "the announce hook failed");
     refit_status status =
-        streams ? session->config.announce(session->node.hooks.context, (refit_pieces){0}, error)
-                : announce_layouts(session, error);
+        streams && !any_has_pieces(&session->origins)
+            ? session->config.announce(session->node.hooks.context, (refit_pieces){0}, true, error)
+            : announce_layouts(session, error);
     session->announced = status == REFIT_OK;
     session->announced_stream = streams;
     return status;

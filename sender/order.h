@@ -12,6 +12,7 @@ typedef struct rf_order {
     rf_patterns only; /* empty for a full update */
     refit_stream_next *next;
     void *context;
+    refit_pieces outline;
     bool exhausted; /* the stream has ended or failed, so `next` must not be called again */
 } rf_order;
 

@@ -25,6 +25,16 @@ static bool same_bytes(const msgpack_sbuffer *a, const msgpack_sbuffer *b)
     return a->size == b->size && memcmp(a->data, b->data, a->size) == 0;
 }
 
+/* A stream's outline stands in for the layout, which is empty. */
+static refit_status put_outline(rf_writer *description, refit_pieces outline, refit_error *error)
+{
+    rf_layout layout = {0};
+    refit_status status = rf_layout_outline(&layout, outline, error);
+    rf_put_layout(description, &layout);
+    rf_layout_free(&layout);
+    return status;
+}
+
 /* Private memory that merely moved leaves the description as it was, so no receiver plans again. */
 static refit_status describe(rf_source *source, rf_holdings *holdings, const rf_order *order,
                              refit_error *error)
@@ -36,10 +46,14 @@ static refit_status describe(rf_source *source, rf_holdings *holdings, const rf_
     rf_put_region(&description, rf_mapping_name(&source->lease));
     rf_put_card(&description, &source->card);
     rf_put_skip(&description, &(rf_skip){holdings->skip.names, order->only});
-    rf_put_layout(&description, &holdings->layout);
-    if (description.failed) {
+    refit_status status = REFIT_OK;
+    if (order->kind == RF_UPDATE_STREAM)
+        status = put_outline(&description, order->outline, error);
+    else
+        rf_put_layout(&description, &holdings->layout);
+    if (status != REFIT_OK || description.failed) {
         rf_writer_free(&description);
-        return rf_fail_memory(error, "a layout");
+        return status == REFIT_OK ? rf_fail_memory(error, "a layout") : status;
     }
     if (!same_bytes(&description.buffer, &source->description.buffer))
         source->layout_id = rf_random_id();
@@ -73,7 +87,8 @@ refit_status rf_source_refresh(rf_source *source, rf_node *node, const rf_order 
     rf_card described_card = source->card;
     RF_TRY(make_card(source, node, offers_nccl, error));
     uint64_t epoch = rf_registry_epoch();
-    if (source->described_serial != node->holdings.serial || source->described_epoch != epoch ||
+    if (order->kind == RF_UPDATE_STREAM || source->described_serial != node->holdings.serial ||
+        source->described_epoch != epoch ||
         source->described_order != rf_order_fingerprint(order) ||
         memcmp(&described_card, &source->card, sizeof described_card) != 0)
         RF_TRY(describe(source, &node->holdings, order, error));

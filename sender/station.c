@@ -48,7 +48,8 @@ refit_status rf_station_begin(rf_station *station, rf_update_kind kind,
     supply->order = (rf_order){.kind = kind,
                                .verifies = options->verify,
                                .next = options->next,
-                               .context = options->context};
+                               .context = options->context,
+                               .outline = options->outline};
     refit_status status =
         rf_patterns_add(&supply->order.only, options->only, options->only_count, error);
     if (status == REFIT_OK)

@@ -170,14 +170,30 @@ static refit_status add_described(rf_layout *layout, const refit_piece *piece, s
     return REFIT_OK;
 }
 
-static refit_status fill(rf_layout *layout, refit_pieces pieces, const rf_skip *skip,
-                         refit_error *error)
+static refit_status check_list(refit_pieces pieces, refit_error *error)
 {
     if (pieces.count > REFIT_MAX_PIECES)
         return rf_fail(error, REFIT_INVALID, "%zu pieces on one rank; the limit is %d",
                        pieces.count, REFIT_MAX_PIECES);
     if (pieces.count > 0 && !pieces.items)
         return rf_fail(error, REFIT_INVALID, "the list of %zu pieces is NULL", pieces.count);
+    return REFIT_OK;
+}
+
+refit_status rf_layout_outline(rf_layout *layout, refit_pieces pieces, refit_error *error)
+{
+    RF_TRY(check_list(pieces, error));
+    for (size_t index = 0; index < pieces.count; index++) {
+        RF_TRY(check_name(&pieces.items[index], index, error));
+        RF_TRY(rf_layout_append(layout, &pieces.items[index], error));
+    }
+    return REFIT_OK;
+}
+
+static refit_status fill(rf_layout *layout, refit_pieces pieces, const rf_skip *skip,
+                         refit_error *error)
+{
+    RF_TRY(check_list(pieces, error));
     for (size_t index = 0; index < pieces.count; index++)
         RF_TRY(add_described(layout, &pieces.items[index], index, skip, error));
     return find_ties(layout, error);

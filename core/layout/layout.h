@@ -52,6 +52,9 @@ typedef struct rf_layout {
 refit_status rf_layout_describe(rf_layout *layout, refit_pieces pieces, const rf_skip *skip,
                                 refit_error *error);
 
+/* Fills an empty layout with pieces that have no memory. Free it even after a failure. */
+refit_status rf_layout_outline(rf_layout *layout, refit_pieces pieces, refit_error *error);
+
 /* Checks a piece's type and geometry, and appends it, untied and in no region. */
 refit_status rf_layout_append(rf_layout *layout, const refit_piece *piece, refit_error *error);
 

@@ -51,8 +51,9 @@ typedef struct refit_receiver_config {
     /* Optional hooks, on the terms of `options.hooks` and with its context. */
     refit_stream_hook *stream; /* NULL means the default stream */
     /* Told the trainer's whole tensors, in its order and without data, whenever they may have
-     * changed. It runs before `describe`. For a stream they are not known, and `items` is NULL. */
-    refit_status (*announce)(void *context, refit_pieces tensors, refit_error *error);
+     * changed. It runs before `describe`. If it `streams` them and gave no outline, `items` is
+     * NULL. */
+    refit_status (*announce)(void *context, refit_pieces tensors, bool streams, refit_error *error);
     /* Called once in each update, before the commit. It must call `next` and `fetch` in turn until
      * `next` gives NULL. The writes in place are over before it is called; with a stream, only by
      * the time of that NULL. A failure leaves the receiver torn. */

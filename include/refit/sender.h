@@ -55,6 +55,9 @@ typedef struct refit_push_options {
      * caller must then run it to its end. */
     refit_stream_next *next;
     void *context;
+    /* Optional: the names, types and shapes that this rank's stream will give, with any `data`. It
+     * is passed to the receivers' `announce` hooks, which an engine adapter needs. */
+    refit_pieces outline;
 
     /* Before it commits, each receiver checks what it holds, as `refit_sender_verify` does. Not for
      * a stream. */

@@ -10,6 +10,7 @@ from librefit._peers import Receiver, Sender
 from librefit._pieces import Piece
 from librefit._reports import Plan, PlanRow, Report
 from librefit._share import share
+from librefit._stream import Stream
 from librefit._transformers import from_transformers
 from librefit._usage import DeviceUsage, MemoryReport, memory_report
 
@@ -30,6 +31,7 @@ __all__ = [
     "RefitTimeout",
     "Report",
     "Sender",
+    "Stream",
     "UsageError",
     "from_megatron",
     "from_transformers",

@@ -52,13 +52,13 @@ _DTYPES = (
 
 
 @functools.cache
-def _code_of(dtype: torch.dtype) -> int:
+def code_of(dtype: torch.dtype) -> int:
     return _native.dtype(torch.empty(0, dtype=dtype, device="cpu"))
 
 
 @functools.cache
 def _dtypes_by_code() -> dict[int, torch.dtype]:
-    return {_code_of(getattr(torch, name)): getattr(torch, name) for name in _DTYPES.split()}
+    return {code_of(getattr(torch, name)): getattr(torch, name) for name in _DTYPES.split()}
 
 
 class Rest(Delivery):
@@ -69,7 +69,7 @@ class Rest(Delivery):
 
 
 def describe(delivery: Delivery) -> Delivered:
-    code = 0 if isinstance(delivery, Rest) else _code_of(delivery.dtype)
+    code = 0 if isinstance(delivery, Rest) else code_of(delivery.dtype)
     memory = _storage.memory_of(torch.device(delivery.device))
     return delivery.name, code, tuple(delivery.shape), memory
 

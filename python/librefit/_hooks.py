@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 
@@ -12,8 +12,6 @@ from librefit._delivery import Delivery, Loader
 from librefit._errors import UsageError
 from librefit._pieces import Source, check_entry, is_function
 from librefit._survey import Survey, check_memory
-
-Stream: TypeAlias = Iterable[tuple[str, torch.Tensor]] | Mapping[str, torch.Tensor]
 
 _END = object()
 
@@ -65,12 +63,14 @@ class ReceiverHooks(Hooks):
         device: torch.device | str,
     ) -> None:
         self.offered: dict[str, Delivery] | None = {}
+        self.streaming = False
         self._everything: list[Delivery] = []
         self._loader, self._rest = loader, _delivery.Rest(device)
         wants_everything = destination is None and loader is not None
         super().__init__(self._everything if wants_everything else destination, skip)
 
-    def announce(self, tensors: list[_native.Offered] | None) -> None:
+    def announce(self, tensors: list[_native.Offered] | None, streams: bool) -> None:
+        self.streaming = streams
         if tensors is None:
             self.offered, self._everything[:] = None, [self._rest]
             return

@@ -1,7 +1,7 @@
 """A PEFT model's base weights plus their adapters, as a stream of whole tensors."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import torch
@@ -9,12 +9,13 @@ import torch
 from librefit import _dtensor, _storage, _transformers, _wrappers
 from librefit._errors import UsageError
 from librefit._pieces import add_own_tensors, tensors_of
+from librefit._stream import Stream
 
 _Stream: TypeAlias = Iterator[tuple[str, torch.Tensor]]
 _MERGEABLE_TYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 
-def merged_lora(model: torch.nn.Module) -> _Stream:
+def merged_lora(model: torch.nn.Module) -> Stream:
     """Return the weights of `merge_and_unload`, under the checkpoint's names, for `push(tensors=)`.
 
     PEFT merges a copy of one layer at a time, so the model does not change. Shards are gathered,
@@ -29,10 +30,14 @@ def merged_lora(model: torch.nn.Module) -> _Stream:
     for name, tensor in tensors.items():
         if isinstance(tensor, torch.nn.Parameter) and not _is_mergeable(tensor):
             raise UsageError(f"'{name}' is quantized, so an adapter cannot be added to it exactly")
-    if not _transformers.is_pretrained(base):
-        return _merged(base, "", set())
-    shapes = tuple((name, tuple(tensor.shape)) for name, tensor in _base_tensors(base, ""))
-    return _transformers.as_checkpoint(base, shapes, _merged(base, "", set()))
+    merged, outline = (
+        _merged(base, "", set(), _merge_copy, _whole),
+        _merged(base, "", set(), _outline, _blank),
+    )
+    if _transformers.is_pretrained(base):
+        shapes = tuple((name, tuple(tensor.shape)) for name, tensor in _base_tensors(base, ""))
+        merged, outline = (_transformers.as_checkpoint(base, shapes, s) for s in (merged, outline))
+    return Stream(merged, dict(outline))
 
 
 def _is_mergeable(parameter: torch.Tensor) -> bool:
@@ -60,19 +65,32 @@ def _base_tensors(module: Any, prefix: str) -> _Stream:
         yield from _base_tensors(child, child_prefix)
 
 
-def _merged(module: torch.nn.Module, prefix: str, sent: set[int]) -> _Stream:
+def _merged(
+    module: torch.nn.Module,
+    prefix: str,
+    sent: set[int],
+    merge: Callable[[torch.nn.Module], dict[str, torch.Tensor]],
+    gather: Callable[[torch.Tensor], torch.Tensor],
+) -> _Stream:
     """A tied tensor that no adapter changes goes once, under its first name."""
     if _is_adapted(module):
-        yield from (
-            (prefix + name, tensor.detach()) for name, tensor in _merge_copy(module).items()
-        )
+        yield from ((prefix + name, tensor.detach()) for name, tensor in merge(module).items())
         return
     for name, tensor in add_own_tensors(module, prefix, {}).items():
         if id(tensor) not in sent:
             sent.add(id(tensor))
-            yield name, _whole(tensor)
+            yield name, gather(tensor)
     for child, child_prefix in _children(module, prefix):
-        yield from _merged(child, child_prefix, sent)
+        yield from _merged(child, child_prefix, sent, merge, gather)
+
+
+def _blank(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+
+
+def _outline(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """What `_merge_copy` gives, without values."""
+    return {name: _blank(tensor) for name, tensor in _base_tensors(module, "")}
 
 
 @torch.no_grad()

@@ -53,8 +53,15 @@ class Peer:
         /,
     ) -> None: ...
     def push(
-        self, hooks: Hooks, version: int, only: list[str], streams: bool, verifies: bool, /
-    ) -> Figures: ...
+        self,
+        hooks: Hooks,
+        version: int,
+        only: list[str],
+        outline: list[Delivered] | None,
+        verifies: bool,
+        /,
+    ) -> Figures:
+        """With an outline, even an empty one, it sends the stream that `hooks.next` gives."""
     def verify(self, hooks: Hooks, /) -> None: ...
     def plan(self, hooks: Hooks, /) -> tuple[list[Row], str, str]:
         """Return the rows, the table and the mismatches."""

@@ -6,7 +6,7 @@ import contextlib
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 import torch
@@ -15,9 +15,10 @@ import torch.distributed as dist
 from librefit import _native
 from librefit._delivery import Delivery, Loader
 from librefit._errors import UsageError
-from librefit._hooks import Hooks, ReceiverHooks, SenderHooks, Stream, as_patterns
+from librefit._hooks import Hooks, ReceiverHooks, SenderHooks, as_patterns
 from librefit._pieces import Source
 from librefit._reports import Plan, PlanRow, Report, Routes
+from librefit._stream import Stream, Tensors, describe_outline
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -113,7 +114,7 @@ class Sender(_Peer):
         self,
         version: int | None = None,
         *,
-        tensors: Stream | None = None,
+        tensors: Tensors | None = None,
         only: str | Iterable[str] | None = None,
         verify: bool = False,
     ) -> Report:
@@ -136,16 +137,12 @@ class Sender(_Peer):
         patterns = as_patterns(only)
         if only is not None and not patterns:
             raise UsageError("`only` is empty; give the names to update, or None for all")
-        stream = iter(
-            tensors.items() if isinstance(tensors, Mapping) else () if tensors is None else tensors
-        )
-        self._hooks.stream_of_tensors = stream
+        stream = self._hooks.stream_of_tensors = Stream(() if tensors is None else tensors)
         number = _NEXT_VERSION if version is None else version
         try:
+            outline = None if tensors is None else describe_outline(stream)
             return _report(
-                self._call(
-                    self._native.push, self._hooks, number, patterns, tensors is not None, verify
-                )
+                self._call(self._native.push, self._hooks, number, patterns, outline, verify)
             )
         except Exception:
             with contextlib.suppress(Exception):
@@ -203,12 +200,17 @@ class Receiver(_Peer):
 
     @property
     def offered(self) -> dict[str, Delivery] | None:
-        """The trainer's tensors in its order, for a receiver with `load`; None for a stream.
+        """With `load`, the trainer's tensors in its order; None for a stream with no outline.
 
         It is up to date when a destination function is called, and stays the same object until the
         trainer's tensors change.
         """
         return self._hooks.offered
+
+    @property
+    def streaming(self) -> bool:
+        """Whether those come as a stream, and so are delivered in its order."""
+        return self._hooks.streaming
 
     @overload
     def pull(self, wait: None = None) -> Report: ...

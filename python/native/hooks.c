@@ -70,12 +70,13 @@ static PyObject *make_tensor(const void *tensors, size_t index)
                          tensor->dtype);
 }
 
-refit_status native_announce(void *context, refit_pieces tensors, refit_error *error)
+refit_status native_announce(void *context, refit_pieces tensors, bool streams, refit_error *error)
 {
     peer *self = resume(context);
     PyObject *list =
         tensors.items ? native_list(tensors.count, make_tensor, tensors.items) : Py_NewRef(Py_None);
-    Py_XDECREF(PyObject_CallMethod(self->hooks, "announce", "(N)", list));
+    Py_XDECREF(
+        PyObject_CallMethod(self->hooks, "announce", "(NN)", list, PyBool_FromLong(streams)));
     return suspend(error);
 }
 

@@ -136,18 +136,26 @@ static PyObject *peer_push(peer *self, PyObject *arguments)
 {
     const char *patterns[REFIT_MAX_SKIP_PATTERNS];
     refit_push_options options = {.size = sizeof options, .only = patterns, .context = self};
-    PyObject *hooks, *only;
-    int streams, verifies;
-    if (!PyArg_ParseTuple(arguments, "OLO!pp", &hooks, &options.version, &PyList_Type, &only,
-                          &streams, &verifies) ||
-        !read_patterns(only, patterns, &options.only_count) || !enter(self, self->sender, hooks))
+    PyObject *hooks, *only, *outline;
+    int verifies;
+    if (!PyArg_ParseTuple(arguments, "OLO!Op", &hooks, &options.version, &PyList_Type, &only,
+                          &outline, &verifies) ||
+        !read_patterns(only, patterns, &options.only_count))
         return NULL;
+    refit_piece *pieces =
+        outline == Py_None ? NULL : native_pieces(outline, &options.outline.count);
+    if (PyErr_Occurred() || !enter(self, self->sender, hooks)) {
+        PyMem_Free(pieces);
+        return NULL;
+    }
     options.verify = verifies;
-    options.next = streams ? native_next : NULL;
+    options.outline.items = pieces;
+    options.next = pieces ? native_next : NULL;
     refit_error error;
     const refit_report *report = NULL;
     refit_status status = refit_sender_push_with(self->sender, &options, &report, &error);
     PyEval_RestoreThread(self->thread);
+    PyMem_Free(pieces);
     return leave(self, outcome(status, report, &error));
 }
 

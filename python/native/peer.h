@@ -28,7 +28,7 @@ typedef struct peer {
 refit_status native_describe(void *context, refit_pieces *pieces, refit_error *error);
 bool native_interrupted(void *context);
 refit_stream_hook native_stream;
-refit_status native_announce(void *context, refit_pieces tensors, refit_error *error);
+refit_status native_announce(void *context, refit_pieces tensors, bool streams, refit_error *error);
 refit_status native_load(void *context, refit_error *error);
 refit_stream_next native_next;
 

@@ -28,7 +28,11 @@ def adapted(base, **options):
 
 
 def streamed(model):
-    pairs = [(name, tensor.clone()) for name, tensor in librefit.merged_lora(model)]
+    stream = librefit.merged_lora(model)
+    pairs = [(name, tensor.clone()) for name, tensor in stream]
+    assert {name: (t.shape, t.dtype) for name, t in pairs} == {
+        name: (t.shape, t.dtype) for name, t in stream.outline.items()
+    }
     assert len(dict(pairs)) == len(pairs)
     return dict(pairs)
 

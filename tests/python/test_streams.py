@@ -256,3 +256,15 @@ def test_a_sender_has_either_a_source_or_a_stream(rig):
         sender.push()
     with rig.sender(model(SHAPES)) as sender, pytest.raises(UsageError, match="either a source"):
         sender.push(tensors=stream())
+
+
+def test_an_outline_is_offered_but_the_stream_is_still_checked(rig):
+    got, (sender,) = {}, senders(rig)
+    receivers = [rig.receiver(None, load=got.update)]
+    outline = {name: tensor.to("meta") for name, tensor in reversed(model(SHAPES).items())}
+    update({sender: librefit.Stream(stream(), outline)}, receivers)
+    assert (list(receivers[0].offered), receivers[0].streaming) == (list(outline), True)
+    assert list(got) == list(SHAPES)
+    assert holds(got, 1)
+    short = librefit.Stream(stream({"z": SHAPES["z"]}), outline)
+    assert "m [90, 33]" in str(attempt({sender: short}, receivers)[0])
