@@ -4,6 +4,7 @@ PyPI has no CPU build of SGLang. This installs the CUDA build's wheel, unchanged
 kernel packages, and runs it on the plain PyTorch code that SGLang falls back to.
 """
 
+import os
 import re
 import sys
 from importlib.metadata import Distribution
@@ -20,7 +21,12 @@ UNNEEDED = re.compile(
     r"cuda|datasets|flashinfer|grpcio-|humming|kernels|modelscope|nvidia-(cutlass|mathdx)|nvshmem|"
     r"outlines|py-spy|quack|sgl-|sglang-kernel|tilelang|timm|tml-|torch(audio|codec|_memory)"
 )
-VARIABLES = {**COMMON_VARIABLES, "SGLANG_HOST_IP": "127.0.0.1"}
+CORES = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+VARIABLES = {
+    **COMMON_VARIABLES,
+    "SGLANG_CPU_OMP_THREADS_BIND": f"{CORES}|{CORES}",  # or it wants a NUMA node for each rank
+    "SGLANG_HOST_IP": "127.0.0.1",
+}
 
 CASES = {
     "dense": Case("dense"),
@@ -30,6 +36,8 @@ CASES = {
 
 
 class Sglang(checks.Engine):
+    serves_after_a_refusal = False
+
     def serve(self, weights, flags, log):
         command = [
             *(self.python.with_name("sglang"), "serve", "--model-path", weights, *flags),

@@ -34,6 +34,7 @@ class Case:
 @dataclass(frozen=True)
 class Engine(ABC):
     python: Path
+    serves_after_a_refusal = True
 
     @abstractmethod
     def serve(self, weights: Path, flags: list[str], log: Path) -> AbstractContextManager[Server]:
@@ -69,7 +70,21 @@ def describe(report: RefitReport) -> str:
     return f"{' and '.join(report.routes)}, {len(report.in_place)} tensors in place{delivered}"
 
 
+def be_refused(model, engine: Engine, server: Server, folder: Path) -> None:
+    """Leave out a part of the fused QKV."""
+    with engine.refitter(model, server, endpoint_in(folder), skip="*.k_proj.*") as refitter:
+        try:
+            refitter.refit()
+        except librefit.MismatchError as error:
+            assert "qkv_proj.weight" in str(error), error
+        else:
+            raise AssertionError("a refit without k_proj was not refused")
+    if engine.serves_after_a_refusal:
+        assert trainer.on_rank_0(lambda: engine.ask(server).cached_tokens) != 0
+
+
 def train(model, engine: Engine, server: Server, folder: Path, case: Case) -> dict:
+    be_refused(model, engine, server, folder)
     answers = {}
     with engine.refitter(model, server, endpoint_in(folder)) as refitter:
         for version in STEPS:
@@ -90,7 +105,7 @@ def train(model, engine: Engine, server: Server, folder: Path, case: Case) -> di
 
 def die_midway(model, engine: Engine, server: Server, folder: Path) -> None:
     trainer.step(model)
-    trainer.mine(model)
+    trainer.plant_a_fault(model)
     engine.refitter(model, server, endpoint_in(folder), bucket_bytes=1 << 16).refit()
 
 
@@ -163,7 +178,8 @@ def measure(engine: Engine, case: Case, folder: Path) -> None:
     save, reload = ms.pop("save"), ms.pop("reload")
     print(f"  checkpoint on tmpfs: {save + reload:.0f} ms (save {save:.0f}, reload {reload:.0f})")
     for method, pause in ms.items():
-        print(f"  {method}: paused {pause:.0f} ms, {(save + reload) / pause:.1f} times shorter")
+        ratios = f"{(save + reload) / pause:.1f}x shorter, {reload / pause:.1f}x against the reload"
+        print(f"  {method}: paused {pause:.0f} ms, {ratios}")
 
 
 def parse_arguments(description: str, cases: list[str], timed: list[str]) -> argparse.Namespace:

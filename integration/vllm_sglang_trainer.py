@@ -125,7 +125,7 @@ def _by_expert(whole: dict[str, torch.Tensor]):
                 yield f"{prefix}.{index}.{part}.weight", rows.clone()
 
 
-def mine(model: PreTrainedModel) -> None:
+def plant_a_fault(model: PreTrainedModel) -> None:
     """Make a page of the last layer unreadable, so that the process dies as it sends that page."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     shard = model.model.layers[-1].self_attn.o_proj.weight.to_local()
