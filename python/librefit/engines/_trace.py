@@ -1,5 +1,6 @@
 """A dry run of the engine's loader on meta tensors, which shows what it does with each name."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -103,6 +104,17 @@ def _attributes_restored(model: torch.nn.Module) -> Iterator[None]:
             table.update(entries)
 
 
+@contextmanager
+def _warnings_muted() -> Iterator[None]:
+    """Loaders warn of each tensor in the trainer's type, which a real load will have cast."""
+    former = logging.root.manager.disable
+    logging.disable(max(former, logging.WARNING))
+    try:
+        yield
+    finally:
+        logging.disable(former)
+
+
 class _Recorder(TorchDispatchMode):
     """Follows values by their storage, and lets no write reach the engine's memory."""
 
@@ -128,7 +140,7 @@ class _Recorder(TorchDispatchMode):
             parameters = [slot for slot in slots if slot.is_parameter]
             for slot in parameters:
                 self._watch(slot, slot.put(empty_as(slot.template, "meta")))
-            with self:
+            with _warnings_muted(), self:
                 host.load(self._feed(sources))
             self._find_rebound(parameters)
             self._find_kept(host.model)
