@@ -26,6 +26,7 @@ VARIABLES = {
     **COMMON_VARIABLES,
     "SGLANG_CPU_OMP_THREADS_BIND": f"{CORES}|{CORES}",  # or it wants a NUMA node for each rank
     "SGLANG_HOST_IP": "127.0.0.1",
+    "SGLANG_NCCL_SO_PATH": os.devnull,  # it takes a NCCL that loads to mean that there is a GPU
 }
 
 CASES = {

@@ -104,9 +104,10 @@ def train(model, engine: Engine, server: Server, folder: Path, case: Case) -> di
 
 
 def die_midway(model, engine: Engine, server: Server, folder: Path) -> None:
+    """The buckets are tiny, or the fault would be packed before the engine's first write."""
     trainer.step(model)
     trainer.plant_a_fault(model)
-    engine.refitter(model, server, endpoint_in(folder), bucket_bytes=1 << 16).refit()
+    engine.refitter(model, server, endpoint_in(folder), bucket_bytes=1 << 13).refit()
 
 
 def repair(model, engine: Engine, server: Server, folder: Path) -> None:
