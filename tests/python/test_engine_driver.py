@@ -8,6 +8,7 @@ import librefit
 import librefit.sglang
 import librefit.vllm
 import pytest
+import torch
 import torch.distributed as dist
 from helpers import holds, model, step
 from librefit.engines._desk import Desk, Order
@@ -76,6 +77,21 @@ def test_the_trainer_and_a_sleeping_engine_take_turns_with_memory(rig, level):
             *("offload params", "clear cache", "wake kv_cache", "resume"),
         ]
         assert llm.equals_cold_start(weights)
+
+
+def test_a_real_offloader_takes_part_and_training_goes_on(rig):
+    trained = torch.nn.ParameterDict(model(SHAPES))
+    optimizer = torch.optim.AdamW(trained.parameters(), lr=0.1)
+    offloader = librefit.Offloader(trained, optimizer)
+    llm, refitter = llm_and_refitter(rig, two_layers, trained, offloader=offloader)
+    for _ in range(3):
+        sum(parameter.square().sum() for parameter in trained.values()).backward()
+        optimizer.step()
+        weights = {name: parameter.detach().clone() for name, parameter in trained.items()}
+        llm.sleep(2)
+        refitter.refit()
+        assert llm.equals_cold_start(weights)
+        offloader.restore()
 
 
 def test_weights_that_do_not_wake_are_not_written(rig, monkeypatch):

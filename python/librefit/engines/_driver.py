@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 import torch.distributed as dist
 
 from librefit._errors import MismatchError, PeerError, RefitError, UsageError
-from librefit._peers import Report, Sender
+from librefit._peers import Sender
 from librefit._pieces import Source
+from librefit._reports import Report
 from librefit.engines._control import Control
 from librefit.engines._desk import Desk, Order
 from librefit.engines._link import Link, merge_ways
@@ -31,7 +32,7 @@ _RELAYED_REFUSAL = re.compile(r"(.*?) failed: MismatchError\(['\"](.*?)(['\"]\))
 class Offloads(Protocol):
     """What a refit needs of an offloader."""
 
-    def offload(self, kind: Any, /) -> object: ...
+    def offload(self, kind: str, /) -> object: ...
 
 
 class Options(TypedDict, total=False):

@@ -12,7 +12,7 @@ from librefit._peers import Receiver
 from librefit._pieces import Piece
 from librefit.engines._desk import Desk, Note, Order
 from librefit.engines._host import Host
-from librefit.engines._plan import Plan, Weights
+from librefit.engines._plan import LoadPlan, Weights
 from librefit.engines._units import Exceptions, matches
 
 _POLL_SECONDS = 0.1
@@ -25,7 +25,7 @@ class Intake:
         self._receiver: Receiver | None = None
         self._sender = ""
         self._allowed = Exceptions([], [])
-        self._plan: Plan | None = None
+        self._plan: LoadPlan | None = None
         self._ways_told = False
         self._discarded = False
         self._torn: set[str] = set()
@@ -105,13 +105,15 @@ class Intake:
         if self._host.memory() != "awake":
             raise UsageError("the engine's weights are asleep")
         offered = self._receiver.offered
+        if offered is None:
+            raise UsageError("a stream cannot be traced, since its names come only as it is sent")
         if self._plan is None or not self._plan.suits(offered, self._allowed):
-            self._plan, self._ways_told = Plan(self._host, offered, self._allowed), False
+            self._plan, self._ways_told = LoadPlan(self._host, offered, self._allowed), False
         self._check_repairs(self._plan)
         self._synchronize()
         return self._plan.destination()
 
-    def _check_repairs(self, plan: Plan) -> None:
+    def _check_repairs(self, plan: LoadPlan) -> None:
         lost = set(self._torn)
         if self._discarded:
             lost |= {name for name in plan.parameters() if not matches(name, self._host.preserved)}

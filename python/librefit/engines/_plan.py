@@ -23,7 +23,7 @@ _ON_TRIAL = "the first refit checks it against the engine's loader; later ones w
 _CHANGED = "the engine's loader and post-processing give other bytes than a plain copy"
 
 
-class Plan:
+class LoadPlan:
     """Holds while the trainer's tensors and the layouts of the engine's stay the same.
 
     A unit is written in place once a delivery has shown that this gives the engine's own bytes.

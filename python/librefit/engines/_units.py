@@ -101,7 +101,8 @@ class _Groups:
 
     def root(self, item: Hashable) -> Hashable:
         while (parent := self._parents.setdefault(item, item)) != item:
-            self._parents[item] = item = self._parents[parent]
+            self._parents[item] = self._parents[parent]  # shortens the path
+            item = parent
         return item
 
     def join(self, items: Iterable[Hashable]) -> None:
