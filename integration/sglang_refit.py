@@ -12,7 +12,6 @@ from pathlib import Path
 
 import librefit.sglang
 import vllm_sglang_checks as checks
-from librefit.engines import split_experts
 from vllm_sglang_checks import Case
 from vllm_sglang_servers import COMMON_VARIABLES, NEW_TOKENS, PROMPT, Answer, environment, serving
 
@@ -50,7 +49,7 @@ class Sglang(checks.Engine):
 
     def refitter(self, model, server, endpoint, **options):
         return librefit.sglang.Refitter(
-            split_experts(model), server.url, endpoint, api_key=server.key, **options
+            librefit.from_transformers(model), server.url, endpoint, api_key=server.key, **options
         )
 
     def ask(self, server):

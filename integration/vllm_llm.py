@@ -35,14 +35,16 @@ def main(original: Path, folder: Path) -> None:
     model = AutoModelForCausalLM.from_pretrained(original)
     llm = start(original, load_format="dummy", weight_transfer_config={"backend": "librefit"})
     answers = {}
-    with librefit.vllm.Refitter(model, llm, f"ipc://{folder}/refit") as refitter:
-        for version in (1, 2):
-            for parameter in model.parameters():
-                parameter.data += torch.randn_like(parameter) / 100
-            model.save_pretrained(folder / str(version))
-            assert refitter.refit().version == version
-            answers[version] = ask(llm)
-    assert answers[1] != answers[2], "the second step changed nothing"
+    for source, versions in ((model, (1, 2)), (None, (3, 4))):
+        with librefit.vllm.Refitter(source, llm, f"ipc://{folder}/refit") as refitter:
+            for version in versions:
+                for parameter in model.parameters():
+                    parameter.data += torch.randn_like(parameter) / 100
+                model.save_pretrained(folder / str(version))
+                stream = None if source else dict(reversed(list(model.named_parameters())))
+                assert refitter.refit(version, tensors=stream).version == version
+                answers[version] = ask(llm)
+    assert len({repr(answer) for answer in answers.values()}) == 4, "a step changed nothing"
     for version, answer in answers.items():
         assert answer == ask(start(folder / str(version)))
         print(f"  refit {version}: tokens and log-probabilities equal a fresh LLM's")

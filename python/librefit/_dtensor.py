@@ -41,16 +41,6 @@ def locate(name: str, local: torch.Tensor, spec: Any) -> Shard | None:
     return Shard(local, shape, runs)
 
 
-def shard_offset(name: str, local: torch.Tensor, spec: Any) -> tuple[int, ...] | None:
-    """Return where a shard that is one box starts, or None outside the tensor's mesh."""
-    shard = locate(name, local, spec)
-    if shard is None:
-        return None
-    if any(len(runs) > 1 for runs in shard.runs):
-        raise UsageError(f"'{name}' has a strided shard; use from_transformers")
-    return tuple(runs[0].start if runs else 0 for runs in shard.runs)
-
-
 class _Split(NamedTuple):
     """One placement: each of `groups` chunks of `dim` is shared out among `ranks`."""
 

@@ -2,12 +2,13 @@
 
 import contextlib
 import itertools
+import random
 
 import librefit
 import pytest
 import torch
 from helpers import exact, model, step, untouched, values
-from librefit.engines import _plan, split_experts
+from librefit.engines import _plan
 from librefit.engines._views import View, count_covered
 from mock_engines import Layer, Model, copy_into, llm_and_refitter, plain, refitter_for, tensors_of
 
@@ -361,21 +362,32 @@ def test_a_rebinding_that_cannot_keep_the_address_is_reported(rig):
     assert llm.paused
 
 
-def test_stacked_experts_can_be_sent_one_by_one(rig):
-    weights = model({"mlp.experts.gate_up_proj": (2, 8, 6), "mlp.experts.down_proj": (2, 6, 4)})
-    stacked, down = weights.values()
-    expected = {}
-    for expert in range(2):
-        for part, rows in {"w1": stacked[expert, :4], "w3": stacked[expert, 4:]}.items():
-            expected[f"mlp.experts.{expert}.{part}.weight"] = rows
-        expected[f"mlp.experts.{expert}.w2.weight"] = down[expert]
+@pytest.mark.parametrize("seed", range(4))
+def test_a_stream_may_come_in_any_order(rig, monkeypatch, seed):
+    """The last layer is post-processed into other bytes, so it stays delivered."""
+    monkeypatch.setattr(_plan, "_LEAST_BATCH_BYTES", 1)
 
     def build(rank):
-        return Model(**{n.replace(".", "_"): plain(n, t.shape) for n, t in expected.items()})
+        built = sharded(rank)
+        built.last = Layer(
+            {"weight": (8, 8)}, {"w": copy_into("weight")}, lambda m: m.weight.neg_()
+        )
+        return built
 
-    llm, refitter = llm_and_refitter(rig, build, split_experts(weights, ("w1", "w3", "w2")))
-    refitter.refit()
-    assert llm.equals_cold_start(expected)
+    llm, refitter = llm_and_refitter(rig, build, None, 2, bucket_bytes=256)
+    outline, pick = model(SHARDED | {"w": (8, 8)}), random.Random(seed)
+    for version in (1, 2, 3):
+        weights = model(SHARDED | {"w": (8, 8)}, version)
+        stream = iter(pick.sample(list(weights.items()), len(weights)))
+        report = refitter.refit(tensors=librefit.Stream(stream, outline))
+        assert llm.equals_cold_start(weights)
+    assert (sorted(report.in_place), list(report.delivered)) == (sorted(SHARDED), ["w"])
+
+
+def test_a_stream_needs_an_outline(rig):
+    _, refitter = llm_and_refitter(rig, one_layer((8, 8), copy_into("weight")), None)
+    with pytest.raises(librefit.UsageError, match="outline"):
+        refitter.refit(tensors=iter(model({"w": (8, 8)}).items()))
 
 
 @pytest.mark.parametrize("seed", range(20))

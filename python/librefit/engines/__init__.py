@@ -5,6 +5,5 @@ a `Driver` takes each server through its life cycle with a `Control`.
 """
 
 from librefit.engines._driver import Offloads, RefitReport
-from librefit.engines._experts import split_experts
 
-__all__ = ["Offloads", "RefitReport", "split_experts"]
+__all__ = ["Offloads", "RefitReport"]

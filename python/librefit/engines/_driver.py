@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 import torch.distributed as dist
 
 from librefit._errors import MismatchError, PeerError, RefitError, UsageError
+from librefit._hooks import as_patterns
 from librefit._peers import Sender
 from librefit._pieces import Source
 from librefit._reports import Report
+from librefit._stream import Stream, Tensors
 from librefit.engines._control import Control
 from librefit.engines._desk import Desk, Order
 from librefit.engines._link import Link, merge_ways
+from librefit.engines._plan import NEEDS_OUTLINE
 from librefit.engines._team import Team
 
 if TYPE_CHECKING:
@@ -56,10 +59,6 @@ class RefitReport(Report):
     """From the first request to a server until the last one serves again."""
 
 
-def _patterns(patterns: str | Iterable[str] | None) -> list[str]:
-    return [patterns] if isinstance(patterns, str) else list(patterns or ())
-
-
 class Driver:
     """Make one on every trainer rank.
 
@@ -71,7 +70,7 @@ class Driver:
 
     def __init__(
         self,
-        source: Source,
+        source: Source | None,
         servers: object,
         endpoint: str,
         control_of: Callable[[Any], Control],
@@ -87,7 +86,7 @@ class Driver:
             raise UsageError(f"timeout is {timeout!r}; it must be a positive number")
         self._team, self._desk = Team(group), Desk(endpoint)
         self._offloader, self._timeout = offloader, timeout
-        skip, padded = _patterns(skip), _patterns(padded)
+        skip, padded = as_patterns(skip), as_patterns(padded)
         order = Order("connect", "", "", self._desk.endpoint, "", 0, timeout, skip, padded)
         self._links = [
             Link(control_of(server), self._desk, replace(order, engine=self._name(server, index)))
@@ -104,6 +103,7 @@ class Driver:
             bucket_bytes=bucket_bytes,
         )
         self._sender: Sender | None = None
+        self._streams = source is None
         self._owns_desk = False
         self._version = 0
         self._ways: dict[str, str] = {}
@@ -116,16 +116,22 @@ class Driver:
     def _name(self, server: object, index: int) -> str:
         return server if isinstance(server, str) else f"{index} of trainer rank {self._team.rank}"
 
-    def refit(self, version: int | None = None) -> RefitReport:
+    def refit(self, version: int | None = None, *, tensors: Tensors | None = None) -> RefitReport:
         """Bring every server to the weights as they are now, and return once it serves them.
 
         Every rank must call it. `version` defaults to the last one plus 1. After a failure the
-        servers stay paused until a refit succeeds.
+        servers stay paused until a refit succeeds. With None as the source, `tensors` is a stream
+        that has an outline.
         """
+        stream = None if tensors is None else Stream(tensors)
+        if (stream is None) == self._streams:
+            raise UsageError("give either a source to the refitter or `tensors` to `refit`")
+        if stream is not None and not stream.outline:
+            raise UsageError(NEEDS_OUTLINE)
         if version is not None and version < 0:
             raise UsageError(f"version is {version}; it must not be negative")
         try:
-            return self._refit(self._version + 1 if version is None else version)
+            return self._refit(self._version + 1 if version is None else version, stream)
         except BaseException as error:
             self._drop_sender()  # the next refit meets whichever servers run by then
             paused = ", ".join(link.control.label for link in self._links if link.control.paused)
@@ -151,7 +157,7 @@ class Driver:
             self._sender.close()
         self._sender = None
 
-    def _refit(self, version: int) -> RefitReport:
+    def _refit(self, version: int, stream: Stream | None) -> RefitReport:
         together = self._team.together
         if self._sender is None:
             receivers = sum(together(lambda: sum(link.restart() for link in self._links)))
@@ -160,7 +166,7 @@ class Driver:
 
         began = time.perf_counter()
         together(lambda: _each(Link.open, self._links))
-        report = self._push(version)
+        report = self._push(version, stream)
         changed = any(together(lambda: self._confirm(version)))
         self._version = version
         seconds = max(together(lambda: self._release(version) - began))
@@ -186,14 +192,14 @@ class Driver:
         if self._offloader is not None:
             self._offloader.offload(kind)
 
-    def _push(self, version: int) -> Report:
+    def _push(self, version: int, stream: Stream | None) -> Report:
         """A failure is raised on every rank, so no collective follows: a rank may have died."""
         assert self._sender is not None
         try:
             with self._desk.attending() if self._links else contextlib.nullcontext():
                 for link in self._links:
                     link.start_update(give_up=self._sender.close)
-                return self._sender.push(version)
+                return self._sender.push(version, tensors=stream)
         except Exception as error:
             cause = next(filter(None, map(Link.lost, self._links)), None) or _as_refusal(error)
             for link in self._links:

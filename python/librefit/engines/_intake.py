@@ -12,7 +12,7 @@ from librefit._peers import Receiver
 from librefit._pieces import Piece
 from librefit.engines._desk import Desk, Note, Order
 from librefit.engines._host import Host
-from librefit.engines._plan import LoadPlan, Weights
+from librefit.engines._plan import NEEDS_OUTLINE, LoadPlan, Weights
 from librefit.engines._units import Exceptions, matches
 
 _POLL_SECONDS = 0.1
@@ -106,7 +106,7 @@ class Intake:
             raise UsageError("the engine's weights are asleep")
         offered = self._receiver.offered
         if offered is None:
-            raise UsageError("a stream cannot be traced, since its names come only as it is sent")
+            raise UsageError(NEEDS_OUTLINE)
         if self._plan is None or not self._plan.suits(offered, self._allowed):
             self._plan, self._ways_told = LoadPlan(self._host, offered, self._allowed), False
         self._check_repairs(self._plan)
@@ -125,5 +125,6 @@ class Intake:
 
     def _load(self, weights: Weights) -> None:
         assert self._plan is not None
-        self._plan.load(weights)
+        assert self._receiver is not None
+        (self._plan.load_stream if self._receiver.streaming else self._plan.load)(weights)
         self._synchronize()

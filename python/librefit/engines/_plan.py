@@ -20,6 +20,7 @@ Weights = Iterator[tuple[str, torch.Tensor]]
 # Each call of a loader walks the whole model, so small units share a call.
 _LEAST_BATCH_BYTES = 32 << 20
 _ON_TRIAL = "the first refit checks it against the engine's loader; later ones write it in place"
+NEEDS_OUTLINE = "an engine must know a stream's tensors beforehand: give librefit.Stream an outline"
 _CHANGED = "the engine's loader and post-processing give other bytes than a plain copy"
 
 
@@ -118,12 +119,36 @@ class LoadPlan:
     @torch.no_grad()
     def load(self, weights: Weights) -> None:
         """Finish the units that were written in place, and load the delivered ones."""
-        with self._reloading(self._in_place):
-            for unit in self._in_place:
-                _fill(unit, {slot: slot.live() for slot, _ in unit.fills})
+        self._finish_in_place()
         for batch in self._batches:
             self._load_batch(batch, islice(weights, sum(len(unit.dtypes) for unit in batch)))
         self._host.finish()
+
+    @torch.no_grad()
+    def load_stream(self, weights: Weights) -> None:
+        """The same for tensors in any order, which wait here until their batch is whole."""
+        names = [[name for unit in batch for name in unit.dtypes] for batch in self._batches]
+        batch_of = {name: index for index, listed in enumerate(names) for name in listed}
+        waiting: list[dict[str, torch.Tensor]] = [{} for _ in names]
+
+        def load(index: int) -> None:
+            held = waiting[index]
+            self._load_batch(self._batches[index], ((n, held.pop(n)) for n in names[index]))
+
+        for name, tensor in weights:
+            index = batch_of[name]
+            waiting[index][name] = tensor
+            if len(waiting[index]) == len(names[index]) and index < len(names) - 1:
+                load(index)
+        self._finish_in_place()  # only now have they all been written
+        if names:
+            load(len(names) - 1)  # it may have units that must be loaded last
+        self._host.finish()
+
+    def _finish_in_place(self) -> None:
+        with self._reloading(self._in_place):
+            for unit in self._in_place:
+                _fill(unit, {slot: slot.live() for slot, _ in unit.fills})
 
     def _load_batch(self, batch: list[Unit], weights: Weights) -> None:
         trial = _Trial(unit for unit in batch if not unit.obstacle)

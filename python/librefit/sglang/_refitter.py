@@ -28,7 +28,7 @@ class Refitter(Driver):
 
     def __init__(
         self,
-        source: Source,
+        source: Source | None,
         servers: str | Sequence[str],
         endpoint: str,
         *,

@@ -30,7 +30,7 @@ class Refitter(Driver):
 
     def __init__(
         self,
-        source: Source,
+        source: Source | None,
         servers: Any,
         endpoint: str,
         *,
