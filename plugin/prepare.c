@@ -98,8 +98,9 @@ refit_status rf_prepare(rf_session *session, rf_problems *problems, refit_error 
 {
     const rf_schedule *schedule = &session->schedule;
     RF_TRY(learn_layouts(session, error));
-    if (!session->unattended)
-        RF_TRY(look_at_destination(session, error));
+    refit_status status = session->unattended ? REFIT_OK : look_at_destination(session, error);
+    session->found_fault = status != REFIT_OK;
+    RF_TRY(status);
     bool current = schedule->approved && schedule->holdings_serial == session->node.holdings.serial;
     if (session->offer.kind == RF_UPDATE_STREAM) {
         RF_TRY(map_leases(session, error));

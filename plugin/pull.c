@@ -71,7 +71,8 @@ static refit_status seek_approval(rf_session *session, const rf_problems *proble
 static refit_status audit(rf_session *session, rf_weights *weights, refit_error *error)
 {
     refit_status status = rf_verify(session, error);
-    if (status == REFIT_MISMATCH)
+    session->found_fault = status == REFIT_MISMATCH;
+    if (session->found_fault)
         rf_weights_condemn(weights);
     return status;
 }
@@ -167,17 +168,15 @@ static refit_status take_up_offer(rf_session *session, rf_weights *weights, refi
     return status;
 }
 
-/* A dry run is no update, and its outcome is the trainer's business unless a hook here failed or it
- * has torn the weights. */
+/* A dry run is no update, and its outcome is the trainer's business unless the fault is here. */
 static refit_status pull(rf_session *session, rf_weights *weights, double end, refit_error *error)
 {
     for (;;) {
         RF_TRY(await_offer(session, end, error));
         bool dry = session->offer.kind == RF_UPDATE_DRY_RUN;
-        refit_state before = rf_weights_state(weights, NULL);
+        session->found_fault = false;
         refit_status status = take_up_offer(session, weights, error);
-        bool condemned = status == REFIT_MISMATCH && rf_weights_state(weights, NULL) != before;
-        if (!dry || condemned || status == REFIT_INVALID || status == REFIT_INTERRUPTED)
+        if (!dry || session->found_fault || status == REFIT_INTERRUPTED)
             return status;
     }
 }

@@ -37,6 +37,7 @@ typedef struct rf_session {
     bool announced; /* the origins' layouts, as they are now */
     bool announced_stream;
     bool streams_are_alike; /* last time every sender rank gave the same tensors */
+    bool found_fault;       /* with this side, as it prepared or verified */
     bool unattended;        /* a dry run is being answered outside pull, so no hook may run */
 
     double pulling_since; /* 0 unless the caller is inside pull */

@@ -9,12 +9,12 @@ static peer *resume(void *context)
 }
 
 /* Gives the raised exception's text to the peers, and leaves it raised. */
-static void explain_exception(refit_error *error)
+static void explain_exception(PyObject *(*to_text)(PyObject *), refit_error *error)
 {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
-    PyObject *text = PyObject_Repr(value);
+    PyObject *text = to_text(value);
     const char *utf8 = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
     snprintf(error->message, sizeof error->message, "%s", utf8 ? utf8 : "an exception");
     Py_XDECREF(text);
@@ -26,7 +26,7 @@ static refit_status suspend(refit_error *error)
 {
     bool failed = PyErr_Occurred();
     if (failed)
-        explain_exception(error);
+        explain_exception(PyObject_Repr, error);
     PyEval_SaveThread();
     return failed ? REFIT_INVALID : REFIT_OK;
 }
@@ -38,7 +38,11 @@ refit_status native_describe(void *context, refit_pieces *pieces, refit_error *e
     PyObject *list = self->sight ? PyTuple_GetItem(self->sight, 1) : NULL;
     if (list && list != Py_None)
         pieces->items = self->pieces = native_pieces(list, &pieces->count);
-    return suspend(error);
+    if (!native_raised(REFIT_MISMATCH))
+        return suspend(error);
+    explain_exception(PyObject_Str, error); /* a destination function has refused the update */
+    PyEval_SaveThread();
+    return REFIT_MISMATCH;
 }
 
 bool native_interrupted(void *context)

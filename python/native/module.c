@@ -1,9 +1,7 @@
 #include "native.h"
 
-PyObject *native_raise(refit_status status, const refit_error *error)
+static PyObject *exception_for(refit_status status)
 {
-    if (PyErr_Occurred())
-        return NULL;
     const char *name = status == REFIT_INVALID    ? "UsageError"
                        : status == REFIT_MISMATCH ? "MismatchError"
                        : status == REFIT_PEER     ? "PeerError"
@@ -11,11 +9,28 @@ PyObject *native_raise(refit_status status, const refit_error *error)
                                                   : "RefitError";
     PyObject *errors = PyImport_ImportModule("librefit._errors");
     PyObject *type = errors ? PyObject_GetAttrString(errors, name) : NULL;
+    Py_XDECREF(errors);
+    return type;
+}
+
+PyObject *native_raise(refit_status status, const refit_error *error)
+{
+    PyObject *type = PyErr_Occurred() ? NULL : exception_for(status);
     if (type)
         PyErr_Format(type, "%s", error->message); /* which replaces bytes that are not UTF-8 */
     Py_XDECREF(type);
-    Py_XDECREF(errors);
     return NULL;
+}
+
+bool native_raised(refit_status status)
+{
+    PyObject *raised, *value, *traceback;
+    PyErr_Fetch(&raised, &value, &traceback);
+    PyObject *type = raised ? exception_for(status) : NULL;
+    bool matches = type && PyErr_GivenExceptionMatches(raised, type);
+    Py_XDECREF(type);
+    PyErr_Restore(raised, value, traceback);
+    return matches;
 }
 
 PyObject *native_result(refit_status status, const refit_error *error)

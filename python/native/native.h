@@ -9,6 +9,9 @@
 /* Raises the librefit exception for `status`, unless a hook has raised one. Returns NULL. */
 PyObject *native_raise(refit_status status, const refit_error *error);
 
+/* Whether the exception for `status` has been raised. */
+bool native_raised(refit_status status);
+
 /* Returns None for success, and otherwise raises. */
 PyObject *native_result(refit_status status, const refit_error *error);
 

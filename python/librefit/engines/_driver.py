@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 import torch.distributed as dist
 
-from librefit._errors import MismatchError, PeerError, RefitError, UsageError
+from librefit._errors import MismatchError, RefitError, UsageError
 from librefit._hooks import as_patterns
 from librefit._peers import Sender
 from librefit._pieces import Source
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 DEFAULT_TIMEOUT = 600.0
-_RELAYED_REFUSAL = re.compile(r"(.*?) failed: MismatchError\(['\"](.*?)(['\"]\))?$", re.DOTALL)
 
 
 class Offloads(Protocol):
@@ -201,7 +199,7 @@ class Driver:
                     link.start_update(give_up=self._sender.close)
                 return self._sender.push(version, tensors=stream)
         except Exception as error:
-            cause = next(filter(None, map(Link.lost, self._links)), None) or _as_refusal(error)
+            cause = next(filter(None, map(Link.lost, self._links)), None) or error
             for link in self._links:
                 with contextlib.suppress(RefitError):
                     link.wind_up(refused=isinstance(cause, MismatchError | UsageError))
@@ -217,14 +215,6 @@ class Driver:
     def _release(self, version: int) -> float:
         _each(lambda link: link.control.release(version), self._links)
         return time.perf_counter()
-
-
-def _as_refusal(error: Exception) -> Exception:
-    """What a receiver's destination function raises reaches every trainer rank as its repr."""
-    relayed = isinstance(error, PeerError) and _RELAYED_REFUSAL.match(str(error))
-    if not relayed:
-        return error
-    return MismatchError(f"{relayed[1]}: {relayed[2]}".replace("\\n", "\n").replace("\\'", "'"))
 
 
 def _each(step: Callable[[Link], None], links: Sequence[Link]) -> None:
