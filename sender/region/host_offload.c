@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "copy/pool.h"
 #include "memory/host_memory.h"
 #include "usage/host.h"
 
@@ -12,75 +13,93 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <linux/magic.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 enum {
-    STEP_BYTES = 8 << 20,
-    /* The disk works this far ahead of or behind us, which bounds the file cache that we use. */
-    WINDOW_BYTES = 64 << 20
+    STEP_BYTES = 4 << 20,
+    THREADS = 4 /* so that the disk is busy while memory is being allocated */
 };
 
-typedef struct extent {
+typedef struct step {
     off_t begin, end;
-} extent;
+} step;
 
-/* Moves on to the next step's worth of the file's data. Start with zeros. False at the end. */
-static bool next_step(int file, extent *run, extent *step)
+/* A copy between a mapping and a scratch file, in steps that any thread may take. */
+typedef struct haul {
+    const rf_mapping *mapping;
+    int file;
+    bool writes;
+    RF_ARRAY(step) steps;
+    atomic_int failure; /* an errno value */
+} haul;
+
+/* In whole pages, as direct I/O requires. */
+static off_t file_bytes(const rf_mapping *mapping)
 {
-    step->begin = step->end;
-    if (step->begin == run->end) { /* finding a hole takes a scan, so it is done once for each */
-        step->begin = lseek(file, run->end, SEEK_DATA);
-        if (step->begin < 0)
-            return false;
-        run->end = lseek(file, step->begin, SEEK_HOLE);
-    }
-    step->end = RF_MIN(run->end, step->begin + STEP_BYTES);
-    return run->end > 0;
+    return (off_t)rf_round_up(mapping->bytes, (uint64_t)getpagesize());
 }
 
-/* Writes a step of the mapping to the file, or reads it from there. */
-static bool move_step(const rf_mapping *mapping, int file, extent step, bool writes)
+static bool list_steps(haul *h, int source)
 {
-    while (step.begin < step.end) {
-        char *data = (char *)mapping->address + step.begin;
-        size_t bytes = (size_t)(step.end - step.begin);
-        ssize_t moved =
-            writes ? pwrite(file, data, bytes, step.begin) : pread(file, data, bytes, step.begin);
+    for (off_t at = 0, hole; (at = lseek(source, at, SEEK_DATA)) >= 0;) {
+        if ((hole = lseek(source, at, SEEK_HOLE)) < 0)
+            return false;
+        hole = (off_t)rf_round_up((uint64_t)hole, (uint64_t)getpagesize());
+        for (off_t end; at < hole; at = end) {
+            end = RF_MIN(hole, at - at % STEP_BYTES + STEP_BYTES);
+            if (!RF_APPEND(&h->steps, (step){at, end}))
+                return false;
+        }
+    }
+    return errno == ENXIO;
+}
+
+static bool move_bytes(const haul *h, step range)
+{
+    while (range.begin < range.end) {
+        char *data = (char *)h->mapping->address + range.begin;
+        size_t bytes = (size_t)(range.end - range.begin);
+        ssize_t moved = h->writes ? pwrite(h->file, data, bytes, range.begin)
+                                  : pread(h->file, data, bytes, range.begin);
         if (moved == 0)
             errno = EIO;
         if (moved <= 0 && errno != EINTR)
             return false;
-        step.begin += RF_MAX(moved, 0);
+        range.begin += RF_MAX(moved, 0);
     }
     return true;
 }
 
-static bool flush_and_uncache(int file, off_t begin, off_t end)
+static void take_step(void *context, size_t index)
 {
-    unsigned wholly =
-        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-    if (sync_file_range(file, begin, end - begin, wholly) != 0)
-        return false;
-    posix_fadvise(file, begin, end - begin, POSIX_FADV_DONTNEED);
-    return true;
+    haul *h = context;
+    step range = h->steps.items[index];
+    uint64_t bytes = RF_MIN((uint64_t)range.end, h->mapping->bytes) - (uint64_t)range.begin;
+    if (h->failure != 0)
+        return;
+    if (!h->writes && rf_mapping_back(h->mapping, (uint64_t)range.begin, bytes, NULL) != REFIT_OK)
+        h->failure = ENOMEM;
+    else if (!move_bytes(h, range))
+        h->failure = errno;
 }
 
-static bool write_out(const rf_mapping *mapping, int file)
+/* Copies the ranges that hold data. False, with errno set, on a failure. */
+static bool haul_all(const rf_mapping *mapping, int file, bool writes)
 {
-    off_t flushed = 0;
-    for (extent run = {0}, step = {0}; next_step(rf_host_file(mapping), &run, &step);) {
-        if (!move_step(mapping, file, step, true) ||
-            sync_file_range(file, step.begin, step.end - step.begin, SYNC_FILE_RANGE_WRITE) != 0)
-            return false;
-        off_t behind = step.begin - WINDOW_BYTES;
-        if (behind > flushed && !flush_and_uncache(file, flushed, behind))
-            return false;
-        flushed = RF_MAX(flushed, behind);
-    }
-    return errno == ENXIO && fdatasync(file) == 0;
+    haul h = {.mapping = mapping, .file = file, .writes = writes};
+    rf_pool *pool = rf_pool_create();
+    if (pool && list_steps(&h, writes ? rf_host_file(mapping) : file))
+        rf_pool_run(pool, THREADS, h.steps.count, take_step, &h);
+    else
+        h.failure = errno;
+    rf_pool_destroy(pool);
+    free(h.steps.items);
+    errno = h.failure;
+    return errno == 0;
 }
 
 static bool is_in_memory(int file)
@@ -99,9 +118,9 @@ static refit_status fill_scratch(const rf_mapping *mapping, int file, const char
                        "the folder %s is in memory, so offloading to it would free none; choose "
                        "one on a disk",
                        folder);
-    while ((errno = posix_fallocate(file, 0, (off_t)mapping->bytes)) == EINTR)
+    while ((errno = posix_fallocate(file, 0, file_bytes(mapping))) == EINTR)
         continue;
-    if (errno != 0 || !write_out(mapping, file))
+    if (errno != 0 || !haul_all(mapping, file, true) || fdatasync(file) != 0)
         return rf_fail_errno(error, "offloading %" PRIu64 " bytes to %s", mapping->bytes, folder);
     return REFIT_OK;
 }
@@ -120,6 +139,7 @@ static refit_status save(refit_region *region, const char *folder, refit_error *
     if (region->scratch < 0)
         return rf_fail_errno(error, "making a scratch file in %s", folder);
     unlink(path);
+    fcntl(region->scratch, F_SETFL, O_DIRECT); /* past the file cache, where that can be done */
 
     refit_status status = fill_scratch(&region->mapping, region->scratch, folder, error);
     if (status != REFIT_OK) {
@@ -150,15 +170,10 @@ refit_status rf_host_offload(refit_region *region, refit_offload_mode mode, cons
 static refit_status read_in(const rf_mapping *mapping, int file, refit_error *error)
 {
     RF_TRY(rf_mapping_make(mapping, 0, mapping->bytes, error));
-    posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
-    for (extent run = {0}, step = {0}; next_step(file, &run, &step);) {
-        off_t bytes = step.end - step.begin;
-        RF_TRY(rf_mapping_back(mapping, (uint64_t)step.begin, (uint64_t)bytes, error));
-        if (!move_step(mapping, file, step, false))
-            break;
-        posix_fadvise(file, step.begin, bytes, POSIX_FADV_DONTNEED);
-    }
-    return errno == ENXIO ? REFIT_OK : rf_fail_errno(error, "reading a scratch file");
+    if (!haul_all(mapping, file, false))
+        return rf_fail_errno(error, "restoring %" PRIu64 " bytes from a scratch file",
+                             mapping->bytes);
+    return REFIT_OK;
 }
 
 /* The new memory is filled elsewhere, so that a failure leaves the file in place. */
@@ -178,6 +193,7 @@ refit_status rf_host_restore(refit_region *region, refit_error *error)
         fresh.chunks[0].mapped = false;
         region->fork_count = fork_count;
         region->offloaded_bytes = 0;
+        posix_fadvise(region->scratch, 0, 0, POSIX_FADV_DONTNEED);
     }
     rf_mapping_release(&fresh);
     return status;
