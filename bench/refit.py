@@ -40,7 +40,7 @@ def _measure(options: Options, workload: Workload, method: str) -> Result:
         record("direct, first update", 1e3 * first.seconds, "ms")
     elif staging := max(timing.staging_bytes for timing in timings):
         record(f"{method} staging", staging / 2**20, "MiB")
-    if method in ("direct", "bucket"):
+    if method in ("direct", "bucket", "stream"):
         record_ratio(f"{method} / copy limit", result.seconds * result.copy_rate / workload.traffic)
     return result
 

@@ -20,6 +20,7 @@ class Method(NamedTuple):
 METHODS = {
     "direct": Method(partial(routes.trainer, route="direct"), routes.engine),
     "bucket": Method(partial(routes.trainer, route="bucket"), routes.engine),
+    "stream": Method(routes.streamer, routes.engine),
     "packed": Method(packed.Packer, packed.Unpacker),
     "handles": Method(handles.trainer, handles.engine),
     "packed-kept": Method(packed.Packer, partial(packed.Unpacker, keep_mapped=True)),

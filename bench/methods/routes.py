@@ -21,6 +21,11 @@ def trainer(seat: Seat, route: str) -> Update:
     return update
 
 
+def streamer(seat: Seat) -> Update:
+    sender = librefit.Sender(None, seat.endpoint, timeout=TIMEOUT)
+    return lambda: sender.push(tensors=iter(seat.tensors.items())).staging_bytes
+
+
 def engine(seat: Seat) -> Update:
     receiver = librefit.Receiver(seat.tensors, seat.endpoint, timeout=TIMEOUT)
     return lambda: receiver.pull().staging_bytes
