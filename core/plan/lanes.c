@@ -10,8 +10,11 @@ const rf_lane_facts rf_lanes[RF_LANES] = {
     [RF_LANE_DOWNLOAD] = {RF_GPU, RF_CPU, RF_CPU, REFIT_ROUTE_BUCKET,
                           "GPU memory goes to the host by bucket"},
     [RF_LANE_DEVICE] = {RF_GPU, RF_GPU, RF_GPU, REFIT_ROUTE_BUCKET, UNSHARED},
-    [RF_LANE_BOUNCE] = {RF_GPU, RF_CPU, RF_GPU, REFIT_ROUTE_BUCKET,
-                        UNMAPPED " or gather from it, so buckets pass through host memory"},
+    [RF_LANE_BOUNCE] =
+        {RF_GPU, RF_CPU, RF_GPU, REFIT_ROUTE_BUCKET,
+         UNMAPPED
+         ", so buckets pass through host memory; `gather` needs pieces in place, a sender rank on "
+         "the receiver's GPU, and one working NCCL version in all the sender ranks"},
     [RF_LANE_GATHER] = {RF_GPU, RF_GPU, RF_GPU, REFIT_ROUTE_GATHER, UNMAPPED},
     [RF_LANE_RELAY] = {RF_GPU, RF_GPU, RF_GPU, REFIT_ROUTE_GATHER, UNMAPPED},
 };

@@ -145,7 +145,7 @@ void rf_get_problems(rf_reader *reader, rf_problems *problems);
 typedef struct rf_tally {
     uint64_t route_bytes[REFIT_ROUTE_COUNT];
     int32_t receivers;
-    char why[REFIT_MAX_NAME_BYTES + 200];
+    char why[REFIT_MAX_NAME_BYTES + 300];
 } rf_tally;
 
 void rf_put_tally(rf_writer *writer, const rf_tally *tally);

@@ -148,6 +148,8 @@ class Sender(_Peer):
             with contextlib.suppress(Exception):
                 deque(stream, maxlen=0)
             raise
+        finally:
+            self._hooks.stream_of_tensors = iter(())  # it may hold a whole model
 
     def verify(self) -> None:
         """Compare checksums of what the receivers hold in place with the trainer's.

@@ -251,6 +251,14 @@ def test_a_receiver_that_dies_or_stalls_does_not_tear_another_engine(rig, number
     assert holds(engine, 1)
 
 
+def test_nothing_of_a_stream_is_kept_after_the_push(rig):
+    tensors, (sender,) = model(SHAPES), senders(rig)
+    update({sender: tensors}, [rig.receiver(blank(SHAPES))])
+    watched = weakref.ref(tensors["z"])
+    del tensors
+    assert watched() is None
+
+
 def test_a_sender_has_either_a_source_or_a_stream(rig):
     with rig.sender(None) as sender, pytest.raises(UsageError, match="either a source"):
         sender.push()
