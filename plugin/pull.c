@@ -73,7 +73,7 @@ static refit_status audit(rf_session *session, rf_weights *weights, refit_error 
     refit_status status = rf_verify(session, error);
     session->found_fault = status == REFIT_MISMATCH;
     if (session->found_fault)
-        rf_weights_condemn(weights);
+        RF_TRY(rf_weights_tear(weights, &session->schedule.skip, error));
     return status;
 }
 

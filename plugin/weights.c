@@ -55,11 +55,6 @@ refit_status rf_weights_tear(rf_weights *weights, const rf_skip *skip, refit_err
     return was_ready || skip->only.count == 0 ? REFIT_OK : fail_invalidated(error);
 }
 
-void rf_weights_condemn(rf_weights *weights)
-{
-    weights->version = TORN;
-}
-
 refit_status rf_weights_commit(rf_weights *weights, int64_t version, uint64_t update,
                                refit_error *error)
 {

@@ -26,11 +26,9 @@ void rf_weights_check_repair(const rf_weights *weights, const rf_layout *layout,
 void rf_weights_check_base(const rf_weights *weights, const rf_skip *skip, uint64_t base,
                            rf_problems *problems);
 
-/* Call before the first write of an update that leaves out `skip`. */
+/* Call before the first write of an update that leaves out `skip`, or on finding such an
+ * update's weights wrong. */
 refit_status rf_weights_tear(rf_weights *weights, const rf_skip *skip, refit_error *error);
-
-/* Makes them torn, because they were found to be wrong. */
-void rf_weights_condemn(rf_weights *weights);
 
 /* Fails if they were invalidated since they were torn. */
 refit_status rf_weights_commit(rf_weights *weights, int64_t version, uint64_t update,

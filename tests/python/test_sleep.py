@@ -86,6 +86,18 @@ def test_verify_finds_a_reload_behind_the_receivers_back(rig, route):
     assert verify(senders, receivers) == [None] * 4
 
 
+def test_a_tensor_that_failed_verification_cannot_be_skipped(rig):
+    engine = blank(SHAPES)
+    sender, receiver = rig.sender(model(SHAPES)), rig.receiver(engine)
+    update(sender, receiver)
+    engine["b"].neg_()
+    assert isinstance(verify([sender], [receiver])[0], MismatchError)
+    sender.close()
+    rig.settle()
+    assert "cannot be skipped" in refused(rig.sender(model(SHAPES), skip="b"), receiver)
+    assert receiver.state == "torn"
+
+
 def test_a_verified_push_commits_only_what_is_really_there(rig, route):
     engine, spoilers = blank(SHAPES), [None, lambda: engine["b"].neg_()]
 
