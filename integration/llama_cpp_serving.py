@@ -1,6 +1,7 @@
 """Cases for the server's features that keep state across a refit, or that meet one half way."""
 
 import subprocess
+from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
@@ -147,21 +148,23 @@ def running_request_ends_on_its_version(folder: Path) -> None:
         versions.check(server, PROMPT)
 
 
-def ask_until_held(pool: ThreadPoolExecutor, server: Server, push: Future) -> Future:
-    """Return a request that waits for `push`, which in turn waits for a running request."""
+def hold_an_update(
+    pool: ThreadPoolExecutor, server: Server, versions: Versions
+) -> tuple[Generator, Future, Future]:
+    """Return an endless request, a push that waits for it, and a request held by the push."""
+    endless = server.stream(OTHER_PROMPT, -1)
+    next(endless)
+    push = pool.submit(versions.push)
     while wait([request := pool.submit(server.ask, PROMPT)], timeout=1).done:
         assert not push.done()
-    return request
+    return endless, push, request
 
 
 def new_requests_wait_for_the_update(folder: Path) -> None:
     """They must, even with free slots, or a busy server would never be done with old requests."""
     versions = Versions(folder)
     with ThreadPoolExecutor() as pool, versions.serve("--context-shift") as server:
-        endless = server.stream(OTHER_PROMPT, -1)
-        next(endless)
-        push = pool.submit(versions.push)
-        held = ask_until_held(pool, server, push)
+        endless, push, held = hold_an_update(pool, server, versions)
         assert server.call("/health")["status"] == "ok"
         endless.close()
         push.result()
@@ -172,10 +175,7 @@ def new_requests_wait_for_the_update(folder: Path) -> None:
 def shutdown_ends_a_waiting_update(folder: Path) -> None:
     versions = Versions(folder)
     with ThreadPoolExecutor() as pool, versions.serve("--context-shift") as server:
-        endless = server.stream(OTHER_PROMPT, -1)
-        next(endless)
-        push = pool.submit(versions.push)
-        held = ask_until_held(pool, server, push)
+        endless, push, held = hold_an_update(pool, server, versions)
         server.process.terminate()
         with raises(librefit.PeerError, match="shutting down"):
             push.result()

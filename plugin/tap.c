@@ -40,11 +40,7 @@ static refit_status close_if_spent(rf_tap *tap, refit_error *error)
     if (!rf_reader_done(&tap->labels))
         return rf_fail_malformed(error, "bucket");
     rf_writer_free(&tap->message);
-    rf_origin *origin = origin_of(tap);
-    const rf_flow *flow = flow_of(tap);
-    RF_TRY(rf_link_count_buckets(&origin->link,
-                                 rf_stream_id(origin->ticket, &flow->ring, flow->lane),
-                                 tap->number + 1, error));
+    RF_TRY(rf_transfer_free_slot(tap->session, flow_of(tap), tap->number, error));
     return rf_session_pump(tap->session, 0, "reading a stream", error);
 }
 

@@ -15,6 +15,13 @@ static uint64_t stream_of(const rf_session *session, const rf_flow *flow)
     return rf_stream_id(origin_of(session, flow)->ticket, &flow->ring, flow->lane);
 }
 
+refit_status rf_transfer_free_slot(const rf_session *session, const rf_flow *flow, uint64_t bucket,
+                                   refit_error *error)
+{
+    return rf_link_count_buckets(&origin_of(session, flow)->link, stream_of(session, flow),
+                                 bucket + 1, error);
+}
+
 refit_status rf_transfer_write(rf_session *session, rf_processor processor, const rf_run *run,
                                refit_error *error)
 {
@@ -53,8 +60,7 @@ static refit_status unpack_bucket(rf_session *session, rf_flow *flow, rf_run run
     if (flow->position < bucket.end ||
         !rf_ring_has_bucket(&flow->ring, flow->table.end, number + RF_RING_SLOTS))
         return REFIT_OK; /* the slot is still in use, or is not needed again */
-    return rf_link_count_buckets(&origin_of(session, flow)->link, stream_of(session, flow),
-                                 number + 1, error);
+    return rf_transfer_free_slot(session, flow, number, error);
 }
 
 /* A direct table is run in slices, so that failures and Ctrl-C are seen within milliseconds. */

@@ -9,6 +9,10 @@
 refit_status rf_transfer_write(rf_session *session, rf_processor processor, const rf_run *run,
                                refit_error *error);
 
+/* Tells the flow's sender that its ring's buckets up to that one have been read. */
+refit_status rf_transfer_free_slot(const rf_session *session, const rf_flow *flow, uint64_t bucket,
+                                   refit_error *error);
+
 /* Writes all the pieces that are not delivered. */
 refit_status rf_transfer_in_place(rf_session *session, refit_error *error);
 

@@ -86,14 +86,13 @@ refit_status rf_source_refresh(rf_source *source, rf_node *node, const rf_order 
                        "a stream needs a sender that has no tensors of its own");
     rf_card described_card = source->card;
     RF_TRY(make_card(source, node, offers_nccl, error));
-    uint64_t epoch = rf_registry_epoch();
+    uint64_t epoch = rf_registry_epoch(), fingerprint = rf_order_fingerprint(order);
     if (order->kind == RF_UPDATE_STREAM || source->described_serial != node->holdings.serial ||
-        source->described_epoch != epoch ||
-        source->described_order != rf_order_fingerprint(order) ||
+        source->described_epoch != epoch || source->described_order != fingerprint ||
         memcmp(&described_card, &source->card, sizeof described_card) != 0)
         RF_TRY(describe(source, &node->holdings, order, error));
     source->described_serial = node->holdings.serial;
     source->described_epoch = epoch;
-    source->described_order = rf_order_fingerprint(order);
+    source->described_order = fingerprint;
     return rf_hardware_check(&node->hardware, &node->holdings, error);
 }

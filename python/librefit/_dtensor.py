@@ -19,6 +19,11 @@ def unwrap(tensor: torch.Tensor) -> tuple[torch.Tensor, Any]:
     return (tensor, None) if local is None else (local, tensor._spec)  # type: ignore[attr-defined]
 
 
+def local_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the tensor that holds this rank's elements."""
+    return unwrap(tensor)[0]
+
+
 def locate(name: str, local: torch.Tensor, spec: Any) -> Shard | None:
     """Say which elements `local` holds, or return None on a rank outside the tensor's mesh."""
     if spec is None:

@@ -41,7 +41,7 @@ def merged_lora(model: torch.nn.Module) -> Stream:
 
 
 def _is_mergeable(parameter: torch.Tensor) -> bool:
-    local = _dtensor.unwrap(parameter)[0]
+    local = _dtensor.local_of(parameter)
     quantized = hasattr(parameter, "quant_state") or not _storage.is_plain(local)
     return local.dtype in _MERGEABLE_TYPES and not quantized
 
@@ -117,7 +117,7 @@ def _gathered_copy(module: torch.nn.Module) -> torch.nn.Module:
     for name, parameter in module._parameters.items():
         if parameter is not None:
             whole = _whole(parameter)
-            aliased = _storage.identity(whole) == _storage.identity(_dtensor.unwrap(parameter)[0])
+            aliased = _storage.identity(whole) == _storage.identity(_dtensor.local_of(parameter))
             twin._parameters[name] = torch.nn.Parameter(whole.clone() if aliased else whole, False)
     for name, child in module._modules.items():
         twin._modules[name] = None if child is None else _gathered_copy(child)

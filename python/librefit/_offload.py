@@ -48,7 +48,7 @@ class _Holding:
 
     def writes(self) -> int:
         """Return a number that rises whenever PyTorch writes one of the tensors in place."""
-        views = (view for each in self.tensors for view in (each, _dtensor.unwrap(each)[0]))
+        views = (view for each in self.tensors for view in (each, _dtensor.local_of(each)))
         return sum(view._version for view in views if not view.is_inference())
 
 
@@ -100,7 +100,9 @@ class Offloader:
         for kind in _check_kinds(kinds or KINDS):
             self._move_in(kind, state[kind])
             holdings = _holdings(state[kind])
-            report.stayed += sum(_local(t).nbytes for t in holdings.pop(None, _Holding()).tensors)
+            report.stayed += sum(
+                _dtensor.local_of(t).nbytes for t in holdings.pop(None, _Holding()).tensors
+            )
             discards = discard_grads and kind == "grads"
             for home, holding in holdings.items():
                 assert home is not None
@@ -126,15 +128,20 @@ class Offloader:
 
     def _find(self) -> dict[Kind, list[torch.Tensor]]:
         state = find_state(self._model, self._optimizer)
-        if not any(_local(tensor).is_cuda for tensors in state.values() for tensor in tensors):
+        if not any(
+            _dtensor.local_of(tensor).is_cuda for tensors in state.values() for tensor in tensors
+        ):
             return state
-        return {kind: [t for t in tensors if _local(t).is_cuda] for kind, tensors in state.items()}
+        return {
+            kind: [t for t in tensors if _dtensor.local_of(t).is_cuda]
+            for kind, tensors in state.items()
+        }
 
     def _move_in(self, kind: Kind, tensors: list[torch.Tensor]) -> None:
         made, away = self._made[kind], self._away[kind]
         # Grads are often made anew at each step, and pinning memory for them again would be slow.
         vacant = [h for h in made if not h.tenants and h.device.type == "cuda" and h not in away]
-        movable = ((kind, t) for t in tensors if _storage.is_plain(_local(t)))
+        movable = ((kind, t) for t in tensors if _storage.is_plain(_dtensor.local_of(t)))
         homes = _share.move_in(movable, vacant)
         kept = [home for home in made if home.tenants or (home in vacant and not homes)]
         self._made[kind] = list(dict.fromkeys(kept + homes))
@@ -162,14 +169,10 @@ def _check_kinds(names: Iterable[str]) -> list[Kind]:
     return [kind for kind in reversed(KINDS) if kind in names]
 
 
-def _local(tensor: torch.Tensor) -> torch.Tensor:
-    return _dtensor.unwrap(tensor)[0]
-
-
 def _holdings(tensors: list[torch.Tensor]) -> dict[Home | None, _Holding]:
     holdings: dict[Home | None, _Holding] = defaultdict(_Holding)
     for tensor in tensors:
-        view = _local(tensor)
+        view = _dtensor.local_of(tensor)
         address = view.untyped_storage().data_ptr() if _storage.is_plain(view) else 0
         allotment = _share.allotments.get(address)
         holding = holdings[allotment.home if allotment else None]

@@ -28,7 +28,7 @@ def find_state(model: object, optimizer: object) -> dict[Kind, list[torch.Tensor
     for kind, tensors in zip(KINDS, (params, trained + moments, grads), strict=True):
         state[kind] = []
         for tensor in tensors:
-            view = _dtensor.unwrap(tensor)[0]
+            view = _dtensor.local_of(tensor)
             storage = _storage.identity(view) if _storage.is_plain(view) else id(view)
             if view.numel() and owners.setdefault(storage, kind) == kind:
                 state[kind].append(tensor)

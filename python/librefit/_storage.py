@@ -78,7 +78,7 @@ def _every_plain_tensor() -> Iterable[torch.Tensor]:
     for tensor in gc.get_objects():
         if not issubclass(type(tensor), torch.Tensor):
             continue
-        tensor = _dtensor.unwrap(tensor)[0]
+        tensor = _dtensor.local_of(tensor)
         if is_plain(tensor):
             yield tensor
             if tensor._base is not None:
