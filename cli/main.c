@@ -1,10 +1,16 @@
 #include "complain.h"
+#include "keygen.h"
 #include "mem.h"
 #include "push.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+static void print_usage(FILE *out)
+{
+    fprintf(out, "%s\n%s\n%s", push_usage, mem_usage, keygen_usage);
+}
 
 int main(int argc, char **argv)
 {
@@ -13,16 +19,18 @@ int main(int argc, char **argv)
         return push_command(argc - 1, argv + 1);
     if (strcmp(command, "mem") == 0)
         return mem_command(argc - 1, argv + 1);
+    if (strcmp(command, "keygen") == 0)
+        return keygen_command(argc - 1, argv + 1);
     if (strcmp(command, "--version") == 0) {
         puts("refit " REFIT_RELEASE);
         return EXIT_SUCCESS;
     }
     if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0) {
-        printf("%s\n%s", push_usage, mem_usage);
+        print_usage(stdout);
         return EXIT_SUCCESS;
     }
     if (argc > 1)
         warnx("there is no command '%s'", command);
-    fprintf(stderr, "%s\n%s", push_usage, mem_usage);
+    print_usage(stderr);
     return EXIT_USAGE;
 }

@@ -84,6 +84,7 @@ static refit_status compare_pieces(rf_session *session, const uint64_t *sums, re
 
 refit_status rf_verify(rf_session *session, refit_error *error)
 {
+    rf_node_enter(&session->node, REFIT_PHASE_VERIFY);
     uint64_t *sums;
     refit_status status = collect_sums(session, true, &sums, error);
     if (status == REFIT_OK)

@@ -98,7 +98,7 @@ static refit_status write_in_place(rf_intake *intake, const rf_piece *piece, ref
     RF_TRY(digest(intake, piece, &before, error));
     RF_TRY(unpack(intake, piece, NULL, error));
     RF_TRY(digest(intake, piece, &after, error));
-    *done_bytes -= (uint64_t)rf_box_volume(&piece->box) * refit_dtype_size(piece->dtype);
+    *done_bytes -= rf_piece_bytes(piece);
     if (before != after)
         return rf_fail(error, REFIT_MISMATCH,
                        "%s and %s are tied in the engine, but differ in the stream",
@@ -138,10 +138,19 @@ static refit_status finish(rf_intake *intake, refit_error *error)
         return rf_problems_refuse_stream(&problems, error);
 
     schedule->bytes = session->offer.done_bytes;
-    schedule->tally = (rf_tally){.route_bytes[REFIT_ROUTE_BUCKET] = schedule->bytes,
-                                 .receivers = 1,
-                                 .why = "a stream goes by bucket"};
+    schedule->tally =
+        (rf_tally){.route_bytes[REFIT_ROUTE_BUCKET] = schedule->bytes - intake->network_bytes,
+                   .route_bytes[REFIT_ROUTE_NETWORK] = intake->network_bytes,
+                   .receivers = 1,
+                   .why = "a stream goes by bucket"};
     return tear(intake, error);
+}
+
+static void count_route(rf_intake *intake, const rf_piece *piece)
+{
+    bool counts = piece->delivered || intake->fillers[piece->tie] == 0;
+    if (counts && intake->tap.session->origins.items[intake->tap.sender].link.remote)
+        intake->network_bytes += rf_piece_bytes(piece);
 }
 
 refit_status rf_intake_next(rf_intake *intake, const rf_piece **piece, refit_error *error)
@@ -162,6 +171,7 @@ refit_status rf_intake_next(rf_intake *intake, const rf_piece **piece, refit_err
         }
         *supplier = sender;
         RF_TRY(tear(intake, error));
+        count_route(intake, *piece);
         if ((*piece)->delivered)
             return REFIT_OK;
         RF_TRY(write_in_place(intake, *piece, error));

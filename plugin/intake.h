@@ -10,6 +10,7 @@ typedef struct rf_intake {
     rf_tap tap;
     rf_weights *weights;
     bool torn;
+    uint64_t network_bytes;
 
     uint32_t *suppliers; /* for each piece, the sender rank that gave it plus one, or 0 */
     uint32_t *fillers;   /* for each memory, the piece that was written to it plus one, or 0 */

@@ -16,6 +16,7 @@ typedef struct rf_origin {
 
     /* From the offer in hand. */
     uint64_t ticket, offered_layout_id;
+    rf_contact contact;
     rf_message_type awaited; /* the reply that is due, or 0 */
     bool stream_ended;
 
@@ -23,6 +24,7 @@ typedef struct rf_origin {
     rf_layout layout;
     rf_skip skip;
     rf_card card;
+    int nccl_rank; /* in this receiver's communicator, or 0 if it is not in it */
     rf_region_name lease_name;
     rf_mapping lease;
     RF_ARRAY(rf_import) imports;
@@ -37,6 +39,11 @@ typedef struct rf_origin {
 } rf_origin;
 
 typedef RF_ARRAY(rf_origin) rf_origins;
+
+static inline refit_route rf_origin_route(const rf_origin *origin, rf_lane lane)
+{
+    return rf_lane_route(lane, origin->link.remote);
+}
 
 /* Sends a request under the origin's ticket, and notes that `reply` is due. */
 refit_status rf_origin_ask(rf_origin *origin, rf_writer request, rf_message_type reply,

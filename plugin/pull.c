@@ -7,6 +7,7 @@
 #include "transfer.h"
 
 #include <math.h>
+#include <string.h>
 
 /* A pull that starts just after a push has failed may be the one that push was meant for, and must
  * not wait for ever. It may equally be waiting for the retry, so that gets a moment to come. */
@@ -52,6 +53,7 @@ static refit_status tell_leader(rf_session *session, rf_writer message, refit_er
 static refit_status seek_approval(rf_session *session, const rf_problems *problems,
                                   refit_error *error)
 {
+    rf_node_enter(&session->node, REFIT_PHASE_WAIT);
     rf_writer accept = start_message(session, RF_MSG_ACCEPT);
     rf_put_u64(&accept, session->schedule.id);
     rf_put_int(&accept, session->schedule.approved);
@@ -97,6 +99,8 @@ static refit_status validate(rf_session *session, rf_weights *weights, bool alon
 
 static refit_status commit(rf_session *session, rf_weights *weights, bool alone, refit_error *error)
 {
+    rf_node *node = &session->node;
+    rf_node_enter(node, REFIT_PHASE_COMMIT);
     RF_TRY(rf_transfer_check_senders(session, error));
     if (!alone) {
         session->offer.written = true;
@@ -106,12 +110,14 @@ static refit_status commit(rf_session *session, rf_weights *weights, bool alone,
     RF_TRY(rf_weights_commit(weights, session->offer.version, rf_session_leader(session)->ticket,
                              error));
 
+    rf_node_enter(node, REFIT_PHASE_COMMIT);
+    node->tally = session->schedule.tally;
+    memcpy(node->tally.phase_seconds, node->phase_seconds, sizeof node->phase_seconds);
     rf_writer committed = start_message(session, RF_MSG_COMMITTED);
     rf_put_u64(&committed, session->schedule.bytes);
-    rf_put_tally(&committed, &session->schedule.tally);
+    rf_put_tally(&committed, &node->tally);
     tell_leader(session, committed, NULL); /* the weights are whole even if this is lost */
-    session->node.tally = session->schedule.tally;
-    rf_node_report(&session->node, session->offer.version, rf_transfer_staging_bytes(session));
+    rf_node_report(node, session->offer.version, rf_transfer_staging_bytes(session));
     return REFIT_OK;
 }
 
@@ -142,6 +148,7 @@ static refit_status apply(rf_session *session, rf_weights *weights, refit_error 
     RF_TRY(validate(session, weights, alone, error));
     if (session->offer.kind == RF_UPDATE_DRY_RUN)
         return REFIT_OK;
+    rf_node_enter(&session->node, REFIT_PHASE_TRANSFER);
     RF_TRY(rf_transfer_check_senders(session, error));
     RF_TRY((session->offer.kind == RF_UPDATE_STREAM ? write_stream : write_pieces)(session, weights,
                                                                                    error));
@@ -156,6 +163,7 @@ static void give_up(rf_session *session, refit_status status, const refit_error 
     tell_leader(session, rf_failure_message(ticket, status, false, why->message), NULL);
     rf_transfer_abandon(session);
     session->schedule.approved = false; /* a sender may have dropped our claims, so plan again */
+    session->has_met = false;
 }
 
 static refit_status take_up_offer(rf_session *session, rf_weights *weights, refit_error *error)
@@ -183,7 +191,9 @@ static refit_status pull(rf_session *session, rf_weights *weights, double end, r
 
 refit_status rf_pull(rf_session *session, rf_weights *weights, double wait, refit_error *error)
 {
+    rf_log_attend(&session->node.log);
     refit_status status = pull(session, weights, wait < 0 ? INFINITY : rf_now() + wait, error);
+    session->node.log.attended = false;
     session->pulling_since = 0;
     return status;
 }

@@ -4,6 +4,11 @@
 
 #include <string.h>
 
+uint64_t rf_rings_count_shares(const rf_session *session, const rf_origin *origin, int suppliers)
+{
+    return (uint64_t)RF_MAX(session->offer.receivers, origin->link.remote ? suppliers : 1);
+}
+
 /* Asks for a ring in each lane that we use on that rank, with the length of its stream. */
 static refit_status ask(rf_session *session, int sender, refit_error *error)
 {
@@ -21,7 +26,7 @@ static refit_status ask(rf_session *session, int sender, refit_error *error)
         return REFIT_OK;
 
     rf_writer fetch = rf_message_start(RF_MSG_FETCH, origin->ticket);
-    rf_put_int(&fetch, session->offer.receivers);
+    rf_put_u64(&fetch, rf_rings_count_shares(session, origin, (int)session->origins.count));
     for (int lane = 0; lane < RF_LANES; lane++)
         rf_put_u64(&fetch, stream_bytes[lane]);
     return rf_origin_ask(origin, fetch, RF_MSG_RING, error);
@@ -46,6 +51,16 @@ static refit_status agree_on_slot(rf_session *session, rf_ring *relay, refit_err
     return REFIT_OK;
 }
 
+static refit_status make_mirror(const rf_session *session, rf_processor kind, rf_region_name ring,
+                                rf_mapping *mirror, refit_error *error)
+{
+    if (ring.bytes > RF_RING_SLOTS * RF_MAX_MIRRORED_SLOT)
+        return rf_fail_malformed(error, "ring");
+    RF_TRY(rf_mapping_create(session->node.hardware.memories[kind], ring.bytes, mirror, error));
+    mirror->id = ring.id;
+    return REFIT_OK;
+}
+
 refit_status rf_rings_map(rf_session *session, rf_flow *flow, rf_region_name ring,
                           refit_error *error)
 {
@@ -54,7 +69,10 @@ refit_status rf_rings_map(rf_session *session, rf_flow *flow, rf_region_name rin
     bool pinned = kind != flow->processor; /* not every GPU can pin read-only pages */
     rf_ring_close(&flow->ring);
     RF_TRY(check_ring(ring, error));
-    RF_TRY(rf_collect_whole(session, origin, kind, ring, pinned, &flow->ring.mapping, error));
+    rf_mapping *mapping = &flow->ring.mapping;
+    RF_TRY(origin->link.remote
+               ? make_mirror(session, kind, ring, mapping, error)
+               : rf_collect_whole(session, origin, kind, ring, pinned, mapping, error));
     RF_TRY(rf_ring_attach(&flow->ring, &session->node.hardware, flow->processor, error));
     return flow->lane == RF_LANE_RELAY ? agree_on_slot(session, &flow->ring, error) : REFIT_OK;
 }

@@ -81,17 +81,18 @@ static rf_flow *flow_for(builder *b, int sender, const rf_claim *claim)
     return *number ? &b->schedule->flows.items[*number - 1] : NULL;
 }
 
-/* A GPU that cannot be mapped costs the most, so that reason displaces any other. */
+/* Memory that cannot be mapped costs the most, so that reason displaces any other. */
 static void explain_route(builder *b, const rf_claim *claim, const rf_piece *source, int sender)
 {
     rf_tally *tally = &b->schedule->tally;
-    bool unmapped = claim->lane == RF_LANE_BOUNCE || claim->lane == RF_LANE_GATHER;
+    bool remote = b->origins->items[sender].link.remote;
+    bool unmapped = remote || claim->lane == RF_LANE_BOUNCE || claim->lane == RF_LANE_GATHER;
     if (claim->kind == RF_CLAIM_DIRECT || b->blames_mapping || (tally->why[0] && !unmapped))
         return;
     b->blames_mapping = unmapped;
     tally->why[0] = '\0';
     rf_append(tally->why, sizeof tally->why, "'%s' on sender rank %d, for one: %s", source->name,
-              sender, rf_lanes[claim->lane].why);
+              sender, rf_lane_why(claim->lane, remote));
 }
 
 static refit_status add_copy(builder *b, int sender, const rf_claim *claim, rf_flow **out)
@@ -190,13 +191,22 @@ refit_status rf_schedule_build(rf_schedule *schedule, const rf_node *node,
     RF_EACH (flow, &schedule->flows) {
         rf_executor *executor = node->hardware.executors[flow->processor];
         RF_TRY(executor->load(executor, &flow->table, error));
-        refit_route route =
-            flow->sender == RF_DIRECT ? REFIT_ROUTE_DIRECT : rf_lanes[flow->lane].route;
+        refit_route route = flow->sender == RF_DIRECT
+                                ? REFIT_ROUTE_DIRECT
+                                : rf_origin_route(&origins->items[flow->sender], flow->lane);
         schedule->tally.route_bytes[route] += flow->table.bytes;
         schedule->bytes += flow->table.bytes;
     }
     schedule->tally.receivers = 1;
     return REFIT_OK;
+}
+
+rf_flow *rf_schedule_find_flow(const rf_schedule *schedule, int sender, rf_lane lane)
+{
+    RF_EACH (flow, &schedule->flows)
+        if (flow->sender == sender && flow->lane == lane)
+            return flow;
+    return NULL;
 }
 
 static rf_load load_from(const rf_schedule *schedule, const rf_origins *origins, size_t sender)
@@ -207,7 +217,7 @@ static rf_load load_from(const rf_schedule *schedule, const rf_origins *origins,
         if (claim->kind == RF_CLAIM_DIRECT)
             load.route_bytes[REFIT_ROUTE_DIRECT] += bytes;
         if (claim->kind == RF_CLAIM_BUCKET)
-            load.route_bytes[rf_lanes[claim->lane].route] += bytes;
+            load.route_bytes[rf_origin_route(&origins->items[sender], claim->lane)] += bytes;
     }
     for (int lane = 0; schedule->ring_receivers > 0 && lane < RF_LANES; lane++)
         load.staging_bytes += origins->items[sender].rings[lane].bytes;

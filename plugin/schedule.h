@@ -70,6 +70,9 @@ refit_status rf_schedule_plan(rf_schedule *schedule, const rf_holdings *holdings
 refit_status rf_schedule_build(rf_schedule *schedule, const rf_node *node,
                                const rf_origins *origins, int relay, refit_error *error);
 
+/* The flow that reads that ring, or NULL. */
+rf_flow *rf_schedule_find_flow(const rf_schedule *schedule, int sender, rf_lane lane);
+
 /* Appends the list of what the plan takes from each sender rank. */
 void rf_put_loads(rf_writer *writer, const rf_schedule *schedule, const rf_origins *origins);
 

@@ -13,7 +13,8 @@ refit_status rf_session_open(rf_session *session, const refit_receiver_config *c
                              refit_error *error)
 {
     session->config = *config;
-    RF_TRY(rf_node_open(&session->node, &config->options, config->stream,
+    rf_node_config common = {&config->options, config->stream, config->key, config->log};
+    RF_TRY(rf_node_open(&session->node, common,
                         config->load ? RF_WRITTEN_OR_DELIVERED : RF_WRITTEN_TO, error));
     const char *engine = config->engine ? config->engine : "default";
     if (strlen(engine) > REFIT_MAX_NAME_BYTES)
@@ -28,7 +29,7 @@ refit_status rf_session_open(rf_session *session, const refit_receiver_config *c
 static void forget_senders(rf_session *session, size_t first)
 {
     rf_schedule_free(&session->schedule);
-    session->streams_are_alike = false;
+    session->streams_are_alike = session->has_met = false;
     for (size_t rank = 0; rank < session->origins.count; rank++) {
         rf_origin_forget(&session->origins.items[rank]);
         if (rank >= first)
@@ -41,6 +42,7 @@ void rf_session_close(rf_session *session)
 {
     forget_senders(session, 0);
     free(session->origins.items);
+    rf_communicator_close(&session->communicator);
     rf_node_close(&session->node);
 }
 
@@ -68,9 +70,11 @@ static refit_status join(rf_session *session, refit_error *error)
 {
     rf_node *node = &session->node;
     rf_link *link = &rf_session_leader(session)->link;
-    RF_TRY(rf_link_dial(link, node->zmq, &node->endpoint, 0, error));
+    RF_TRY(rf_link_dial(link, node->zmq, &node->endpoint, 0, NULL, error));
     if (!rf_link_is_open(link))
         return REFIT_OK;
+    rf_log_write(&node->log, REFIT_LOG_INFO, "found a sender at %s, on %s host",
+                 node->endpoint.text, link->remote ? "another" : "this");
     session->dial_delay = 0;
     session->failure = REFIT_OK; /* news of the last sender is stale now */
     rf_writer message = rf_message_start(RF_MSG_JOIN, 0);
@@ -89,7 +93,8 @@ static bool wants_to_dial(const rf_session *session)
 
 static void dial_if_due(rf_session *session)
 {
-    if (!wants_to_dial(session) || rf_now() < session->dial_at)
+    bool dialling = rf_session_leader(session)->link.dialling;
+    if (!dialling && (!wants_to_dial(session) || rf_now() < session->dial_at))
         return;
     session->dial_delay = RF_MIN(2 * session->dial_delay + FIRST_DIAL_DELAY, LONGEST_DIAL_DELAY);
     refit_error why;
@@ -120,6 +125,7 @@ static refit_status take_offer(rf_session *session, rf_message *message, refit_e
     RF_EACH (origin, &session->origins) {
         origin->ticket = (uint64_t)rf_get_int(body, 1, INT64_MAX);
         origin->offered_layout_id = (uint64_t)rf_get_int(body, 1, INT64_MAX);
+        origin->contact = rf_get_contact(body);
         origin->awaited = 0;
         rf_origin_forget_stream(origin);
     }
@@ -168,6 +174,19 @@ static refit_status hear_leader(rf_session *session, rf_message *message, refit_
     }
 }
 
+static refit_status take_cargo(rf_session *session, size_t rank, rf_reader *body,
+                               refit_error *error)
+{
+    rf_origin *origin = &session->origins.items[rank];
+    rf_cargo cargo = rf_get_cargo(body);
+    const rf_flow *flow = rf_schedule_find_flow(&session->schedule, (int)rank, cargo.lane);
+    if (!flow || !origin->link.remote || session->offer.state != RF_OFFER_TAKEN)
+        return rf_fail_malformed(error, "bucket");
+    rf_crossing crossing = {&session->node, &origin->link, origin->ticket, &session->communicator,
+                            origin->nccl_rank};
+    return rf_mirror_receive(crossing, &flow->ring, cargo, body, error);
+}
+
 static refit_status hear(rf_session *session, size_t rank, rf_message *message, refit_error *error)
 {
     rf_origin *origin = &session->origins.items[rank];
@@ -183,6 +202,8 @@ static refit_status hear(rf_session *session, size_t rank, rf_message *message, 
         return rf_get_failure(&message->body, NULL, error);
     if (message->type != RF_MSG_PULSE)
         rf_node_progress(&session->node);
+    if (message->type == RF_MSG_CARGO)
+        return take_cargo(session, rank, &message->body, error);
     if (message->type == RF_MSG_BUCKET || message->type == RF_MSG_LAST)
         return rf_origin_hear_stream(origin, message, error);
     return rank == 0 ? hear_leader(session, message, error)
@@ -222,6 +243,8 @@ static void lose_sender(rf_session *session, size_t rank)
     }
     if (offer->state == RF_OFFER_TAKEN)
         return; /* pull is still using the mappings, and serves again when it is done */
+    rf_log_write(&session->node.log, link->said_goodbye ? REFIT_LOG_INFO : REFIT_LOG_WARNING,
+                 "sender rank %zu %s", rank, rf_link_fate(link));
     offer->state = RF_OFFER_NONE;
     forget_senders(session, rank == 0 ? 0 : 1);
 }
@@ -258,7 +281,8 @@ void rf_session_serve(rf_session *session, bool stirred)
 
 double rf_session_watch(const rf_session *session, rf_poller *poller)
 {
-    double longest = wants_to_dial(session) ? RF_MAX(session->dial_at - rf_now(), 0) : INFINITY;
+    bool dials = wants_to_dial(session) || rf_session_leader(session)->link.dialling;
+    double longest = dials ? RF_MAX(session->dial_at - rf_now(), 0) : INFINITY;
     RF_EACH (origin, &session->origins) {
         rf_link_watch(&origin->link, poller);
         for (size_t i = 0; heeds_recalls(session) && i < origin->imports.count; i++)

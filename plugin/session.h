@@ -3,6 +3,7 @@
 #ifndef RF_SESSION_H
 #define RF_SESSION_H
 
+#include "node/mirror.h"
 #include "schedule.h"
 
 typedef enum rf_offer_state {
@@ -34,6 +35,8 @@ typedef struct rf_session {
     rf_origins origins; /* never empty: rank 0's link also carries the update's control */
     rf_schedule schedule;
     rf_offer offer;
+    rf_communicator communicator;
+    bool has_met;   /* every origin with an `nccl_rank` is known to be connected */
     bool announced; /* the origins' layouts, as they are now */
     bool announced_stream;
     bool streams_are_alike; /* last time every sender rank gave the same tensors */

@@ -1,6 +1,7 @@
 #include "subscribe.h"
 
 #include "reach.h"
+#include "rings.h"
 
 #include <stdlib.h>
 
@@ -48,23 +49,26 @@ refit_status rf_subscribe(rf_session *session, refit_error *error)
     rf_schedule *schedule = &session->schedule;
     const rf_layout *layout = &session->node.holdings.layout;
     int senders = (int)session->origins.count, relay;
-    rf_reach reach[REFIT_MAX_RANKS] = {RF_REACH_NONE};
+    rf_reach reach[REFIT_MAX_RANKS] = {0};
     RF_TRY(rf_reach_survey(session, reach, &relay, error));
     RF_TRY(rf_schedule_renew(schedule, &session->node.holdings, &session->origins, error));
     RF_TRY(build_tables(schedule, &session->node, error));
     schedule->ring_receivers = session->offer.receivers;
     schedule->has_one_supplier = session->streams_are_alike;
 
-    int supplier = relay >= 0 ? relay : session->offer.seat % senders;
+    int supplier = rf_reach_nearest(session, reach);
     int busy_senders =
         schedule->has_one_supplier ? RF_MIN(senders, session->offer.receivers) : senders;
     for (int sender = 0; sender < senders; sender++) {
         rf_origin *origin = &session->origins.items[sender];
+        rf_access access = reach[sender].access;
         rf_terms terms = {
             .supplied = !schedule->has_one_supplier || sender == supplier,
             .suppliers = (uint64_t)busy_senders,
-            .reach = reach[sender] == RF_REACH_NCCL ? RF_REACH_NONE : reach[sender],
-            .shares = (uint64_t)session->offer.receivers * count_rings(schedule, layout),
+            .access = access == RF_ACCESS_RELAY ? RF_ACCESS_NONE : access,
+            .shares =
+                rf_rings_count_shares(session, origin, schedule->has_one_supplier ? 1 : senders) *
+                count_rings(schedule, layout),
             .takes_rest = layout->takes_rest,
             .rest_processor = layout->rest_processor,
         };

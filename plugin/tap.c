@@ -22,10 +22,9 @@ static refit_status find_ring(rf_tap *tap, rf_lane lane, rf_region_name ring, re
         .sender = (int)tap->sender, .lane = lane, .processor = rf_lanes[lane].unpacker};
     if (!tap->session->node.hardware.executors[wanted.processor])
         return rf_fail_malformed(error, "bucket");
-    for (tap->flow = 0; tap->flow < schedule->flows.count; tap->flow++)
-        if (flow_of(tap)->sender == wanted.sender && flow_of(tap)->lane == lane)
-            break;
-    if (tap->flow == schedule->flows.count && !RF_APPEND(&schedule->flows, wanted))
+    const rf_flow *known = rf_schedule_find_flow(schedule, wanted.sender, lane);
+    tap->flow = known ? (size_t)(known - schedule->flows.items) : schedule->flows.count;
+    if (!known && !RF_APPEND(&schedule->flows, wanted))
         return rf_fail_memory(error, "a ring");
     if (flow_of(tap)->ring.slot > 0 && flow_of(tap)->ring.mapping.id == ring.id)
         return REFIT_OK;

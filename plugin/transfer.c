@@ -119,6 +119,10 @@ refit_status rf_transfer_in_place(rf_session *session, refit_error *error)
     RF_EACH (flow, &session->schedule.flows) {
         flow->position = 0;
         flow->limit = flow->in_place_end;
+        if (flow->sender != RF_DIRECT &&
+            origin_of(session, flow)->link.remote) /* ask for the first */
+            RF_TRY(rf_link_count_buckets(&origin_of(session, flow)->link, stream_of(session, flow),
+                                         0, error));
     }
     return drain(session, (rf_run){0}, error);
 }
@@ -135,9 +139,7 @@ refit_status rf_transfer_parcel(rf_session *session, size_t parcel, void *data, 
 void rf_transfer_abandon(rf_session *session)
 {
     RF_EACH (origin, &session->origins)
-        if (rf_link_is_open(&origin->link))
-            rf_lifeline_send(origin->link.lifeline,
-                             (rf_packet){RF_PACKET_ABANDON, origin->ticket, 0}, -1);
+        rf_link_abandon(&origin->link, origin->ticket);
 }
 
 /* A sender that has left the push has sent the reason, so wait a moment for that. */
@@ -150,10 +152,19 @@ static refit_status explain_departure(rf_session *session, const rf_origin *orig
                    origin - session->origins.items);
 }
 
+/* What came from another host was read by the sender itself, inside its push. */
+static bool is_still_pushing(const rf_origin *origin)
+{
+    return !rf_link_hung_up(&origin->link) &&
+           (origin->link.remote || rf_lease_holds(&origin->lease, origin->ticket));
+}
+
 refit_status rf_transfer_check_senders(rf_session *session, refit_error *error)
 {
+    if (rf_endpoint_is_tcp(&session->node.endpoint)) /* with no lease, only a message would tell */
+        RF_TRY(rf_session_pump(session, 0, "writing", error));
     RF_EACH (origin, &session->origins)
-        if (rf_link_hung_up(&origin->link) || !rf_lease_holds(&origin->lease, origin->ticket))
+        if (!is_still_pushing(origin))
             return explain_departure(session, origin, error);
     return REFIT_OK;
 }

@@ -33,16 +33,13 @@ static bool ranks_are_connected(const rf_roster *roster)
 
 static refit_status order_connection(rf_update *update, refit_error *error)
 {
-    rf_nccl_key key;
-    RF_TRY(rf_nccl_make_key(&update->station->gather.communicator, update->node->hardware.gpu, &key,
-                            error));
-    uint64_t id = rf_random_id();
+    rf_nccl_meeting meeting;
+    RF_TRY(rf_nccl_call_meeting(&update->station->gather.communicator, update->node->hardware.gpu,
+                                &meeting, error));
     for (int rank = 0; rank < update->roster->world_size; rank++)
-        update->roster->ranks[rank].communicator_id = id;
+        update->roster->ranks[rank].communicator_id = meeting.id;
     rf_writer fields = {0};
-    rf_put_u64(&fields, id);
-    for (int word = 0; word < RF_NCCL_KEY_WORDS; word++)
-        rf_put_u64(&fields, key.words[word]);
+    rf_put_meeting(&fields, &meeting);
     return give_job(update, RF_MSG_CONNECT, fields, error);
 }
 

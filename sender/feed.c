@@ -26,12 +26,25 @@ void rf_feed_close(rf_feed *feed)
     rf_spout_close(&feed->spout);
     close_outlets(feed);
     rf_writer_free(&feed->held.body);
-    *feed = (rf_feed){.link = feed->link};
+    *feed = (rf_feed){.link = feed->link, .communicator = feed->communicator};
+}
+
+void rf_feed_free(rf_feed *feed)
+{
+    rf_communicator_close(&feed->communicator);
+    rf_feed_close(feed);
+}
+
+rf_crossing rf_feed_crossing(rf_feed *feed, rf_supply *supply)
+{
+    return (rf_crossing){&supply->node, feed->link, supply->ticket, &feed->communicator, 0};
 }
 
 refit_status rf_feed_fail(rf_feed *feed, const rf_supply *supply, refit_status status,
                           refit_error *error)
 {
+    if (status == REFIT_INTERRUPTED)
+        return status;
     refit_error told;
     rf_set_message(&told, "sender rank %d failed: %s", supply->node.rank, error->message);
     rf_feed_close(feed);
@@ -147,16 +160,30 @@ static refit_status make_rings(rf_feed *feed, const rf_supply *supply, rf_reader
         if (stream_bytes[lane] == 0)
             continue;
         rf_outlet *outlet = &feed->outlets[lane];
-        RF_TRY(rf_outlet_open(outlet, supply, (rf_lane)lane, stream_bytes[lane], shares, error));
+        RF_TRY(rf_outlet_open(outlet, supply, (rf_lane)lane, stream_bytes[lane], shares,
+                              feed->link->remote, error));
         RF_TRY(rf_outlet_prepare(outlet, supply, &feed->claims, error));
     }
     return send_rings(feed, supply, error);
 }
 
+/* Only starts to connect. The other ranks may be meeting other receivers first. */
+static refit_status meet(rf_feed *feed, const rf_supply *supply, rf_reader *body,
+                         refit_error *error)
+{
+    rf_nccl_meeting meeting;
+    meeting.rank = (int)rf_get_int(body, 1, REFIT_MAX_RANKS);
+    meeting.world_size = (int)rf_get_int(body, meeting.rank + 1, REFIT_MAX_RANKS + 1);
+    rf_get_meeting(body, &meeting);
+    if (!rf_reader_done(body))
+        return rf_fail_malformed(error, "request to connect");
+    return rf_communicator_connect(&feed->communicator, supply->node.hardware.gpu, &meeting, error);
+}
+
 bool rf_feed_answers(rf_message_type type)
 {
     return type == RF_MSG_DESCRIBE || type == RF_MSG_CLAIM || type == RF_MSG_DIGEST ||
-           type == RF_MSG_FETCH;
+           type == RF_MSG_FETCH || type == RF_MSG_MEET;
 }
 
 static refit_status answer(rf_feed *feed, rf_supply *supply, rf_message_type type, rf_reader *body,
@@ -166,6 +193,8 @@ static refit_status answer(rf_feed *feed, rf_supply *supply, rf_message_type typ
         return send_layout(feed, supply, error);
     if (type == RF_MSG_CLAIM)
         return take_claims(feed, supply, body, error);
+    if (type == RF_MSG_MEET)
+        return meet(feed, supply, body, error);
     if (feed->layout_id != supply->source.layout_id)
         return rf_fail(error, REFIT_PEER, "a receiver asked for data that it has not claimed");
     if (type == RF_MSG_DIGEST)
@@ -181,12 +210,14 @@ refit_status rf_feed_answer(rf_feed *feed, rf_supply *supply, rf_message_type ty
     return status == REFIT_OK ? REFIT_OK : rf_feed_fail(feed, supply, status, error);
 }
 
-static refit_status pack_bucket(rf_feed *feed, rf_outlet *outlet, const rf_supply *supply,
+static refit_status pack_bucket(rf_feed *feed, rf_outlet *outlet, rf_supply *supply,
                                 refit_error *error)
 {
     RF_TRY(rf_outlet_prepare(outlet, supply, &feed->claims, error));
     rf_bucket bucket = rf_ring_bucket(&outlet->ring, outlet->packing.end, outlet->filled);
     RF_TRY(rf_outlet_pack(outlet, supply, bucket, false, error));
+    RF_TRY(
+        rf_outlet_ship(outlet, rf_feed_crossing(feed, supply), bucket.end - bucket.begin, error));
     return rf_outlet_publish(outlet, supply, feed->link, error);
 }
 
@@ -194,7 +225,7 @@ refit_status rf_feed_pack(rf_feed *feed, rf_supply *supply, bool *packed, refit_
 {
     for (rf_outlet *outlet = feed->outlets; outlet < feed->outlets + RF_LANE_GATHER; outlet++) {
         if (!rf_ring_has_bucket(&outlet->ring, outlet->packing.end, outlet->filled) ||
-            !rf_outlet_has_free_slot(outlet, supply, feed->link))
+            !rf_outlet_is_wanted(outlet, supply, feed->link))
             continue;
         *packed = true;
         refit_status status = pack_bucket(feed, outlet, supply, error);

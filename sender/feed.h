@@ -12,7 +12,8 @@ typedef struct rf_held_request {
 } rf_held_request;
 
 typedef struct rf_feed {
-    rf_link *link; /* NULL once the receiver is gone, until the feed can be closed */
+    rf_link *link;                /* NULL once the receiver is gone, until the feed can be freed */
+    rf_communicator communicator; /* with a receiver on another host */
 
     uint64_t plan_id, layout_id; /* the claims belong to that plan, made for that layout */
     rf_claims claims;
@@ -33,7 +34,7 @@ void rf_feed_rewind(rf_feed *feed, const rf_supply *supply);
 
 bool rf_feed_answers(rf_message_type type);
 
-/* These two fail only if the receiver cannot be told of its own failure. */
+/* These two fail only if the receiver cannot be told of its own failure, or if interrupted. */
 refit_status rf_feed_answer(rf_feed *feed, rf_supply *supply, rf_message_type type, rf_reader *body,
                             refit_error *error);
 /* Packs one bucket if a ring has a free slot and more to send, and says whether it did. */
@@ -49,7 +50,10 @@ refit_status rf_feed_await_slot(rf_feed *feed, const rf_outlet *outlet, const rf
 refit_status rf_feed_fail(rf_feed *feed, const rf_supply *supply, refit_status status,
                           refit_error *error);
 
-/* Drops everything but the link. */
+rf_crossing rf_feed_crossing(rf_feed *feed, rf_supply *supply);
+
+/* Drops everything but the link and the communicator. */
 void rf_feed_close(rf_feed *feed);
+void rf_feed_free(rf_feed *feed);
 
 #endif

@@ -16,13 +16,14 @@ static refit_status dial_leader(follower *f, refit_error *error)
 {
     if (rf_link_is_open(f->leader))
         return REFIT_OK;
-    RF_TRY(rf_link_dial(f->leader, f->node->zmq, &f->node->endpoint, 0, error));
+    RF_TRY(rf_link_dial(f->leader, f->node->zmq, &f->node->endpoint, 0, NULL, error));
     if (!rf_link_is_open(f->leader))
         return REFIT_OK;
     rf_writer enlist = rf_message_start(RF_MSG_ENLIST, f->ticket);
     rf_put_int(&enlist, RF_PROTOCOL_VERSION);
     rf_put_int(&enlist, f->node->rank);
     rf_put_int(&enlist, f->node->world_size);
+    rf_put_contact(&enlist, &f->station->hub.contact);
     return rf_link_send(f->leader, enlist, error);
 }
 
@@ -31,6 +32,7 @@ static refit_status report_ready(follower *f)
     RF_TRY(dial_leader(f, f->error));
     while (!rf_link_is_open(f->leader)) {
         RF_TRY(rf_node_check_deadline(f->node, "connecting", f->error));
+        rf_link_watch(f->leader, &f->node->poller);
         RF_TRY(rf_node_wait(f->node, REDIAL_SECONDS, f->error));
         RF_TRY(dial_leader(f, f->error));
     }
@@ -144,6 +146,18 @@ static refit_status follow(follower *f)
     return REFIT_OK;
 }
 
+/* Finishes a call that is under way, but does not wait for rank 0 to start listening. */
+static void report_failure(follower *f, refit_status status)
+{
+    while (dial_leader(f, NULL) == REFIT_OK && f->leader->dialling) {
+        rf_link_watch(f->leader, &f->node->poller);
+        rf_poller_wait(&f->node->poller, REDIAL_SECONDS);
+    }
+    if (rf_link_is_open(f->leader))
+        rf_link_send(f->leader, rf_failure_message(f->ticket, status, false, f->error->message),
+                     NULL);
+}
+
 refit_status rf_follow(rf_station *station, rf_link *leader, refit_status status, int64_t *version,
                        refit_error *error)
 {
@@ -155,9 +169,8 @@ refit_status rf_follow(rf_station *station, rf_link *leader, refit_status status
                   .error = error};
     if (status == REFIT_OK)
         status = follow(&f);
-    if (status != REFIT_OK && !f.ended && dial_leader(&f, NULL) == REFIT_OK &&
-        rf_link_is_open(leader))
-        rf_link_send(leader, rf_failure_message(f.ticket, status, false, error->message), NULL);
+    if (status != REFIT_OK && !f.ended)
+        report_failure(&f, status);
     *version = f.version;
     return status;
 }

@@ -17,15 +17,12 @@ refit_status rf_gather_connect(rf_gather *gather, const rf_supply *supply, rf_re
                                refit_error *error)
 {
     const rf_node *node = &supply->node;
-    uint64_t id = rf_get_u64(body);
-    rf_nccl_key key;
-    for (int word = 0; word < RF_NCCL_KEY_WORDS; word++)
-        key.words[word] = rf_get_u64(body);
+    rf_nccl_meeting meeting = {.rank = node->rank, .world_size = node->world_size};
+    rf_get_meeting(body, &meeting);
     if (!rf_reader_done(body) || gather->state != RF_GATHER_IDLE)
         return rf_fail_malformed(error, "order to connect");
     enter_state(gather, RF_GATHER_CONNECTING);
-    return rf_communicator_connect(&gather->communicator, node->hardware.gpu, id, &key, node->rank,
-                                   node->world_size, error);
+    return rf_communicator_connect(&gather->communicator, node->hardware.gpu, &meeting, error);
 }
 
 /* The first round, from `round` on, in which this rank has something to move. */

@@ -8,7 +8,6 @@
 #define RF_GATHER_H
 
 #include "feed.h"
-#include "nccl.h"
 
 typedef enum rf_gather_state {
     RF_GATHER_IDLE,

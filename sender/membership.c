@@ -7,6 +7,8 @@ static void vacate(rf_update *update, rf_seat seat, bool replaced)
 {
     const rf_link *link = seat.member->link;
     seat.member->link = NULL;
+    rf_log_write(&update->node->log, link->said_goodbye ? REFIT_LOG_INFO : REFIT_LOG_WARNING,
+                 "%s %s", rf_seat_label(seat).text, rf_link_fate(link));
     if (seat.member->stage == RF_STAGE_COMMITTED ||
         (!rf_engine_is_busy(seat.engine) && (link->said_goodbye || replaced)))
         return;
@@ -56,6 +58,10 @@ static refit_status seat_receiver(rf_update *update, rf_link *link, rf_reader *b
         return rf_fail_memory(error, "an engine");
     make_room(update, engine);
     refit_status status = rf_engine_seat(engine, link, rank, world_size, error);
+    if (status == REFIT_OK)
+        rf_log_write(&update->node->log, REFIT_LOG_INFO, "%s joined%s",
+                     rf_seat_label((rf_seat){engine, &engine->members[rank]}).text,
+                     link->remote ? " from another host" : "");
     if (status == REFIT_MISMATCH && !engine->contest[0])
         rf_append(engine->contest, sizeof engine->contest, "%s", error->message);
     return status;
@@ -66,6 +72,9 @@ static refit_status seat_trainer(rf_update *update, rf_link *link, rf_message *m
 {
     int rank, world_size;
     RF_TRY(get_place(&message->body, &rank, &world_size, error));
+    rf_contact contact = rf_get_contact(&message->body);
+    if (!rf_reader_done(&message->body))
+        return rf_fail_malformed(error, "introduction");
     if (world_size != update->roster->world_size)
         return rf_fail(error, REFIT_MISMATCH,
                        "world_size is %d on sender rank 0 but %d on sender rank %d",
@@ -74,7 +83,7 @@ static refit_status seat_trainer(rf_update *update, rf_link *link, rf_message *m
     const rf_link *former = trainer->link;
     if (rank == 0 || (former && !rf_link_hung_up(former)))
         return rf_fail(error, REFIT_MISMATCH, "two senders claim rank %d", rank);
-    *trainer = (rf_trainer_rank){.link = link, .ticket = message->ticket};
+    *trainer = (rf_trainer_rank){.link = link, .contact = contact, .ticket = message->ticket};
     if (!former || !update->begun)
         return REFIT_OK;
     trainer->ticket--; /* this update is lost with the former one; its call pairs with our next */
@@ -95,6 +104,7 @@ refit_status rf_membership_admit(rf_update *update, rf_link *link, rf_message *m
     }
     if (rf_roster_find_rank(update->roster, link) > 0)
         return status;
+    rf_log_write(&update->node->log, REFIT_LOG_WARNING, "refused a peer: %.500s", error->message);
     rf_link_send(link, rf_failure_message(message->ticket, status, true, error->message), NULL);
     bool trainer_is_misconfigured = trainer && !update->begun && update->roster->world_size > 1;
     return trainer_is_misconfigured ? status : REFIT_OK;

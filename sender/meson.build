@@ -1,5 +1,5 @@
 sender_archive = static_library('refit_sender_objects',
-  'coordinator.c', 'dispatch.c', 'feed.c', 'follower.c', 'gather.c', 'membership.c', 'nccl.c',
+  'coordinator.c', 'dispatch.c', 'feed.c', 'follower.c', 'gather.c', 'membership.c',
   'outlet.c', 'pulse.c', 'roster.c', 'sender.c', 'source.c', 'station.c', 'update.c',
   'forecast.c', 'order.c', 'plan_format.c', 'spout.c', 'stream.c', 'subscription.c',
   'region/gpu_offload.c', 'region/host_offload.c', 'region/leash.c', 'region/offload.c',

@@ -22,14 +22,20 @@ static uint64_t slot_bytes(const rf_supply *supply, const rf_lane_facts *lane,
 }
 
 refit_status rf_outlet_open(rf_outlet *outlet, const rf_supply *supply, rf_lane lane,
-                            uint64_t stream_bytes, uint64_t shares, refit_error *error)
+                            uint64_t stream_bytes, uint64_t shares, bool mirrored,
+                            refit_error *error)
 {
     const rf_hardware *hardware = &supply->node.hardware;
     const rf_lane_facts *facts = &rf_lanes[lane];
     if (!hardware->executors[facts->packer])
         return rf_fail_malformed(error, "request for a ring");
     outlet->lane = lane;
+    outlet->mirrored = mirrored;
     outlet->home = facts->ring == RF_GPU ? hardware->gpu_name : REFIT_HOST;
+    if (mirrored) {
+        stream_bytes = RF_MIN(stream_bytes, RF_MAX_MIRRORED_SLOT);
+        shares *= facts->ring == RF_CPU ? 2 : 1; /* ZeroMQ's queue may hold as much again */
+    }
     uint64_t bytes = RF_RING_SLOTS * slot_bytes(supply, facts, stream_bytes, shares);
     RF_TRY(rf_mapping_create(hardware->memories[facts->ring], bytes, &outlet->ring.mapping, error));
     rf_ledger_add(outlet->home, RF_TAG_STAGING, (int64_t)bytes);
@@ -77,26 +83,39 @@ refit_status rf_outlet_pack(const rf_outlet *outlet, const rf_supply *supply, rf
                   .begin = bucket.begin,
                   .end = bucket.end,
                   .to_shift = bucket.shift,
-                  .read_soon = laps,
+                  .read_soon = laps || outlet->mirrored,
                   .sharers = laps ? supply->node.world_size : (supply->node.world_size + 1) / 2,
                   .queued = queued};
     rf_executor *executor = executor_of(outlet, supply);
     return executor->run(executor, &run, error);
 }
 
-static uint64_t count_freed(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link)
+static uint64_t stream_of(const rf_outlet *outlet, const rf_supply *supply)
 {
-    return rf_link_peer_buckets(link, rf_stream_id(supply->ticket, &outlet->ring, outlet->lane));
+    return rf_stream_id(supply->ticket, &outlet->ring, outlet->lane);
 }
 
 bool rf_outlet_has_free_slot(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link)
 {
-    return outlet->filled - count_freed(outlet, supply, link) < RF_RING_SLOTS;
+    return outlet->filled - rf_link_peer_buckets(link, stream_of(outlet, supply)) < RF_RING_SLOTS;
+}
+
+bool rf_outlet_is_wanted(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link)
+{
+    return rf_outlet_has_free_slot(outlet, supply, link) &&
+           (!outlet->mirrored || rf_link_peer_counts(link, stream_of(outlet, supply)));
+}
+
+refit_status rf_outlet_ship(const rf_outlet *outlet, rf_crossing crossing, uint64_t bytes,
+                            refit_error *error)
+{
+    if (!outlet->mirrored)
+        return REFIT_OK;
+    return rf_mirror_send(crossing, &outlet->ring, outlet->lane, outlet->filled, bytes, error);
 }
 
 refit_status rf_outlet_publish(rf_outlet *outlet, const rf_supply *supply, rf_link *link,
                                refit_error *error)
 {
-    return rf_link_count_buckets(link, rf_stream_id(supply->ticket, &outlet->ring, outlet->lane),
-                                 ++outlet->filled, error);
+    return rf_link_count_buckets(link, stream_of(outlet, supply), ++outlet->filled, error);
 }

@@ -3,7 +3,7 @@
 #ifndef RF_OUTLET_H
 #define RF_OUTLET_H
 
-#include "node/ring.h"
+#include "node/mirror.h"
 #include "order.h"
 #include "source.h"
 
@@ -19,6 +19,7 @@ typedef struct rf_supply {
 typedef struct rf_outlet {
     rf_lane lane;
     rf_ring ring;
+    bool mirrored;     /* by a receiver on another host */
     refit_memory home; /* of the ring, for the memory report */
     rf_table packing;
     uint64_t packing_serial; /* of the source that its addresses come from; 0 if there are none */
@@ -27,7 +28,8 @@ typedef struct rf_outlet {
 
 /* Makes the ring for a stream of that length, from one of `shares` equal parts of the staging. */
 refit_status rf_outlet_open(rf_outlet *outlet, const rf_supply *supply, rf_lane lane,
-                            uint64_t stream_bytes, uint64_t shares, refit_error *error);
+                            uint64_t stream_bytes, uint64_t shares, bool mirrored,
+                            refit_error *error);
 void rf_outlet_close(rf_outlet *outlet);
 
 /* Makes the packing table fit where the pieces are now. */
@@ -39,6 +41,14 @@ refit_status rf_outlet_pack(const rf_outlet *outlet, const rf_supply *supply, rf
                             bool queued, refit_error *error);
 
 bool rf_outlet_has_free_slot(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link);
+
+/* Whether the receiver would take a bucket now. One on another host must ask for the first, since
+ * it has nowhere to keep it otherwise. */
+bool rf_outlet_is_wanted(const rf_outlet *outlet, const rf_supply *supply, const rf_link *link);
+
+/* If the receiver is on another host, copies that much of the next bucket to its mirror. */
+refit_status rf_outlet_ship(const rf_outlet *outlet, rf_crossing crossing, uint64_t bytes,
+                            refit_error *error);
 
 /* Tells the receiver that one more bucket is in the ring. */
 refit_status rf_outlet_publish(rf_outlet *outlet, const rf_supply *supply, rf_link *link,

@@ -31,7 +31,7 @@ static bool blame_absence(const rf_update *update)
 {
     if (!update->begun)
         BLAME(update, "%d of %d receivers have joined at %s",
-              rf_roster_count_present(update->roster), update->quorum, update->node->endpoint.path);
+              rf_roster_count_present(update->roster), update->quorum, update->node->endpoint.text);
     RF_EACH (each, &update->roster->engines) {
         const rf_engine *engine = *each;
         bool awaited = update->begun ? engine->phase == RF_PHASE_MUSTERING

@@ -40,7 +40,8 @@ void rf_roster_reset(rf_roster *roster)
 {
     for (int rank = 0; rank < roster->world_size; rank++) {
         rf_trainer_rank *trainer = &roster->ranks[rank];
-        *trainer = (rf_trainer_rank){.link = trainer->link, .ticket = trainer->ticket + 1};
+        *trainer = (rf_trainer_rank){
+            .link = trainer->link, .contact = trainer->contact, .ticket = trainer->ticket + 1};
     }
     for (size_t index = roster->engines.count; index-- > 0;) {
         rf_engine *engine = roster->engines.items[index];

@@ -5,7 +5,8 @@
 #include "link/link.h"
 
 typedef struct rf_trainer_rank {
-    rf_link *link;   /* NULL until it enlists, and for rank 0 itself */
+    rf_link *link; /* NULL until it enlists, and for rank 0 itself */
+    rf_contact contact;
     uint64_t ticket; /* of its call that pairs with the push in hand */
     bool ready;
     int64_t version; /* that it asked for */

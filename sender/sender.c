@@ -72,8 +72,7 @@ refit_status refit_sender_push_with(refit_sender *sender, const refit_push_optio
     if (status != REFIT_OK)
         return rf_fail(error, status, "%s", cause.message);
     if (report)
-        *report = rf_node_report(&sender->station.supply.node, whole.version,
-                                 rf_station_staging_bytes(&sender->station));
+        *report = rf_station_report(&sender->station, whole.version);
     return REFIT_OK;
 }
 

@@ -3,7 +3,7 @@
 #include "base/system.h"
 #include "memory/host_memory.h"
 #include "memory/lease.h"
-#include "nccl.h"
+#include "node/nccl.h"
 #include "region/registry.h"
 
 #include <string.h>

@@ -4,6 +4,7 @@ static refit_status send_bucket(rf_plumbing p, refit_error *error)
 {
     rf_spout *spout = p.spout;
     rf_outlet *outlet = &p.outlets[spout->lane];
+    RF_TRY(rf_outlet_ship(outlet, p.crossing, spout->fill, error));
     rf_writer message = rf_message_start(RF_MSG_BUCKET, p.supply->ticket);
     rf_put_int(&message, spout->lane);
     rf_put_region(&message, rf_mapping_name(&outlet->ring.mapping));
@@ -12,7 +13,7 @@ static refit_status send_bucket(rf_plumbing p, refit_error *error)
     rf_put_all(&message, &spout->labels);
     rf_writer_free(&spout->labels);
     spout->fill = 0;
-    return rf_link_send(p.link, message, error);
+    return rf_link_send(p.crossing.link, message, error);
 }
 
 static refit_status flush(rf_plumbing p, refit_error *error)
@@ -26,7 +27,7 @@ static refit_status open_ring(rf_plumbing p, refit_error *error)
 {
     rf_outlet *outlet = &p.outlets[p.spout->lane];
     RF_TRY(rf_outlet_open(outlet, p.supply, p.spout->lane, UINT64_MAX, p.subscription->terms.shares,
-                          error));
+                          p.crossing.link->remote, error));
     outlet->filled = RF_RING_SLOTS - 1;
     return send_bucket(p, error);
 }
@@ -53,7 +54,7 @@ refit_status rf_spout_start(rf_plumbing p, const rf_piece *tensor, const rf_piec
     whole.region = RF_NO_REGION;
     whole.processor = terms->rest_processor;
     const rf_piece *target = want ? want : &whole;
-    rf_lane lane = rf_choose_way(tensor, target, terms->reach).lane;
+    rf_lane lane = rf_choose_way(tensor, target, (rf_reach){.access = terms->access}).lane;
     uint64_t length = rf_portion_bytes(target);
     if (lane != spout->lane || spout->fill + length > p.outlets[lane].ring.slot)
         RF_TRY(flush(p, error));
@@ -99,7 +100,7 @@ refit_status rf_spout_finish(rf_plumbing p, uint64_t contents, refit_error *erro
     RF_TRY(flush(p, error));
     rf_writer last = rf_message_start(RF_MSG_LAST, p.supply->ticket);
     rf_put_u64(&last, contents);
-    return rf_link_send(p.link, last, error);
+    return rf_link_send(p.crossing.link, last, error);
 }
 
 void rf_spout_close(rf_spout *spout)

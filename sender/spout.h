@@ -21,7 +21,7 @@ typedef struct rf_spout {
 typedef struct rf_plumbing {
     rf_spout *spout;
     rf_outlet *outlets; /* one for each lane */
-    rf_link *link;
+    rf_crossing crossing;
     const rf_subscription *subscription;
     const rf_supply *supply;
 } rf_plumbing;

@@ -13,7 +13,9 @@ refit_status rf_station_open(rf_station *station, const refit_sender_config *con
 {
     rf_supply *supply = &station->supply;
     rf_node *node = &supply->node;
-    RF_TRY(rf_node_open(node, &config->options, config->stream, RF_READ_FROM, error));
+    rf_node_config common = {&config->options, config->stream, config->key, config->log};
+    RF_TRY(rf_node_open(node, common, RF_READ_FROM, error));
+    rf_log_attend(&node->log); /* a sender acts only inside the caller's calls */
     supply->ticket = rf_random_id();
     supply->bucket_bytes = config->bucket_bytes;
     if (config->bucket_bytes != 0 &&
@@ -29,11 +31,21 @@ void rf_station_close(rf_station *station)
     rf_gather_abort(&station->gather, &station->supply, REFIT_OK);
     rf_forecast_free(&station->forecast);
     RF_EACH (feed, &station->feeds)
-        rf_feed_close(feed);
+        rf_feed_free(feed);
     free(station->feeds.items);
     rf_hub_close(&station->hub);
     rf_source_close(&station->supply.source);
     rf_node_close(&station->supply.node);
+}
+
+static bool offers_nccl(const rf_station *station)
+{
+    const rf_node *node = &station->supply.node;
+    RF_EACH (feed, &station->feeds)
+        if (feed->communicator.broken)
+            return false;
+    return (node->world_size > 1 || rf_endpoint_is_tcp(&node->endpoint)) &&
+           !station->gather.communicator.broken;
 }
 
 refit_status rf_station_begin(rf_station *station, rf_update_kind kind,
@@ -43,7 +55,6 @@ refit_status rf_station_begin(rf_station *station, rf_update_kind kind,
     rf_node *node = &supply->node;
     supply->ticket++;
     rf_node_start_update(node);
-    bool offers_nccl = node->world_size > 1 && !station->gather.communicator.broken;
     rf_forecast_free(&station->forecast);
     supply->order = (rf_order){.kind = kind,
                                .verifies = options->verify,
@@ -53,13 +64,16 @@ refit_status rf_station_begin(rf_station *station, rf_update_kind kind,
     refit_status status =
         rf_patterns_add(&supply->order.only, options->only, options->only_count, error);
     if (status == REFIT_OK)
-        status = rf_source_refresh(&supply->source, node, &supply->order, offers_nccl, error);
+        status =
+            rf_source_refresh(&supply->source, node, &supply->order, offers_nccl(station), error);
     RF_EACH (feed, &station->feeds)
         rf_feed_rewind(feed, supply);
     RF_TRY(status);
     RF_TRY(rf_node_await_caller(node, NULL, NULL, error));
     rf_node_progress(node);
     rf_lease_set(&supply->source.lease, supply->ticket);
+    rf_node_enter(node, REFIT_PHASE_WAIT);
+    station->next_feed = (size_t)node->rank; /* so that the ranks start on different receivers */
     return REFIT_OK;
 }
 
@@ -68,7 +82,7 @@ static void close_orphans(rf_station *station)
     for (size_t index = station->feeds.count; index-- > 0;) {
         if (station->feeds.items[index].link)
             continue;
-        rf_feed_close(&station->feeds.items[index]);
+        rf_feed_free(&station->feeds.items[index]);
         RF_REMOVE(&station->feeds, index);
     }
 }
@@ -238,11 +252,23 @@ refit_status rf_station_check(rf_station *station, const uint64_t *plan_ids, siz
                                   error);
 }
 
-uint64_t rf_station_staging_bytes(const rf_station *station)
+static uint64_t count_staging(const rf_station *station)
 {
     uint64_t bytes = 0;
     RF_EACH (feed, &station->feeds)
         for (int lane = 0; lane < RF_LANES; lane++)
             bytes += feed->outlets[lane].ring.mapping.bytes;
     return bytes;
+}
+
+const refit_report *rf_station_report(rf_station *station, int64_t version)
+{
+    rf_node *node = &station->supply.node;
+    rf_node_enter(node, REFIT_PHASE_WAIT);
+    double *ours = node->phase_seconds;
+    for (refit_phase phase = REFIT_PHASE_PLAN; phase < REFIT_PHASE_COUNT; phase++) {
+        ours[phase] = RF_MIN(node->tally.phase_seconds[phase], ours[REFIT_PHASE_WAIT]);
+        ours[REFIT_PHASE_WAIT] -= ours[phase];
+    }
+    return rf_node_report(node, version, count_staging(station));
 }

@@ -1,5 +1,5 @@
 /* A station is the data side of one sender rank: its hub, and a feed for each receiver. It does
- * nothing between pushes, and needs no thread. */
+ * nothing between pushes. */
 #ifndef RF_STATION_H
 #define RF_STATION_H
 
@@ -53,6 +53,7 @@ void rf_station_reap(rf_station *station, bool (*release)(void *context, rf_link
 refit_status rf_station_check(rf_station *station, const uint64_t *plan_ids, size_t count,
                               rf_problems *problems, refit_error *error);
 
-uint64_t rf_station_staging_bytes(const rf_station *station);
+/* On the push that has just succeeded. */
+const refit_report *rf_station_report(rf_station *station, int64_t version);
 
 #endif

@@ -49,7 +49,8 @@ static rf_feed *feed_at(const turn *t, size_t rank)
 
 static rf_plumbing plumbing_of(const turn *t, rf_feed *feed)
 {
-    return (rf_plumbing){&feed->spout, feed->outlets, feed->link, &feed->subscription, t->supply};
+    return (rf_plumbing){&feed->spout, feed->outlets, rf_feed_crossing(feed, t->supply),
+                         &feed->subscription, t->supply};
 }
 
 /* A failure that concerns one receiver ends only its feed. */

@@ -177,6 +177,7 @@ static refit_status offer(rf_update *update, rf_engine *engine, refit_error *err
         for (int sender = 0; sender < roster->world_size; sender++) {
             rf_put_u64(&message, roster->ranks[sender].ticket);
             rf_put_u64(&message, roster->ranks[sender].layout_id);
+            rf_put_contact(&message, &roster->ranks[sender].contact);
         }
         engine->members[rank].stage = RF_STAGE_OFFERED;
         RF_TRY(rf_link_send(engine->members[rank].link, message, error));

@@ -62,10 +62,10 @@ static int track_and_unlock(int fd)
     return fd;
 }
 
-int rf_private_socket(int type)
+int rf_private_socket(int family, int type)
 {
     rf_process_lock();
-    return track_and_unlock(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    return track_and_unlock(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 int rf_private_accept(int listener)

@@ -14,11 +14,11 @@ void rf_process_unlock(void);
 /* Changes in both parent and child at each fork. */
 uint64_t rf_fork_count(void);
 
-/* Non-blocking Unix sockets that no child inherits. They return -1 with errno set on failure. */
-int rf_private_socket(int type);
+/* Non-blocking sockets that no child inherits. They return -1 with errno set on failure. */
+int rf_private_socket(int family, int type);
 int rf_private_accept(int listener);
 
-/* A connected pair of them, for a caller that holds the process lock. */
+/* A connected pair of Unix sockets like them, for a caller that holds the process lock. */
 bool rf_private_pair_locked(int ends[2]);
 
 /* Takes over a descriptor that was made elsewhere, or closes it and returns -1. */

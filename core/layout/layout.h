@@ -79,4 +79,9 @@ uint64_t rf_piece_offset_of(const rf_piece *piece, const rf_box *box);
 
 bool rf_piece_same_shape(const rf_piece *a, const rf_piece *b);
 
+static inline uint64_t rf_piece_bytes(const rf_piece *piece)
+{
+    return (uint64_t)rf_box_volume(&piece->box) * refit_dtype_size(piece->dtype);
+}
+
 #endif

@@ -1,32 +1,35 @@
 #include "link/endpoint.h"
 
 #include "base/error.h"
-#include "base/fork.h"
+#include "base/system.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#define SCHEME "ipc://"
+#define IPC "ipc://"
+#define TCP "tcp://"
 #define LONGEST_SUFFIX "+4095h"
+#define LEAST_PATIENCE 2
+#define MOST_PATIENCE 30
+#define RESOLVED_LIFE 5.0 /* a restarted trainer may have a new address */
 
-refit_status rf_endpoint_parse(const char *text, rf_endpoint *out, refit_error *error)
+static refit_status refuse(const char *text, refit_error *error)
 {
-    const char *path =
-        text && strncmp(text, SCHEME, strlen(SCHEME)) == 0 ? text + strlen(SCHEME) : "";
-    if (!path[0] || path[0] == '@' || path[strlen(path) - 1] == '/')
-        return rf_fail(error, REFIT_INVALID,
-                       "the endpoint '%s' is not \"ipc://\" and the path of a socket file, such as "
-                       "ipc:///tmp/job7/refit",
-                       text ? text : "");
+    return rf_fail(error, REFIT_INVALID,
+                   "the endpoint '%s' is not \"ipc://\" and the path of a socket file, such as "
+                   "ipc:///tmp/job7/refit, or \"tcp://\" and a host and port, such as "
+                   "tcp://trainer-0:29600",
+                   text);
+}
 
+static refit_status parse_ipc(const char *text, rf_endpoint *out, refit_error *error)
+{
+    const char *path = text + strlen(IPC);
+    if (!path[0] || path[0] == '@' || path[strlen(path) - 1] == '/')
+        return refuse(text, error);
     char folder[PATH_MAX] = "";
     if (path[0] != '/' && !getcwd(folder, sizeof folder))
         return rf_fail_errno(error, "resolving the endpoint '%s'", text);
@@ -37,135 +40,77 @@ refit_status rf_endpoint_parse(const char *text, rf_endpoint *out, refit_error *
         return rf_fail(error, REFIT_INVALID,
                        "the full path of the endpoint '%s' has %d bytes; a socket's may have %zu",
                        text, length, most);
+    rf_append(out->text, sizeof out->text, IPC "%s", out->path);
     return REFIT_OK;
 }
 
-struct sockaddr_un rf_endpoint_address(const rf_endpoint *endpoint, int rank, rf_socket_role role)
+static refit_status parse_tcp(const char *text, rf_endpoint *out, refit_error *error)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    rf_append(address.sun_path, sizeof address.sun_path, "%s", endpoint->path);
+    const char *host = text + strlen(TCP), *colon = strrchr(host, ':');
+    size_t length = colon ? (size_t)(colon - host) : 0;
+    bool bracketed = length > 2 && host[0] == '[' && colon[-1] == ']';
+    if (length == 0 || length > RF_MAX_HOST_BYTES || (!bracketed && memchr(host, ':', length)))
+        return refuse(text, error);
+    size_t digits = strspn(colon + 1, "0123456789");
+    long port = strtol(colon + 1, NULL, 10);
+    if (colon[1 + digits] || digits > 5 || port < 1 || port > UINT16_MAX)
+        return rf_fail(error, REFIT_INVALID, "the port in the endpoint '%s' must be 1 to 65535",
+                       text);
+    memcpy(out->host, host + bracketed, length - (bracketed ? 2 : 0));
+    if (strcmp(out->host, "*") == 0)
+        memcpy(out->host, "0.0.0.0", sizeof "0.0.0.0");
+    rf_append(out->text, sizeof out->text, "%s", text);
+    out->leader.port = (int)port;
+    out->resolved_at = rf_now();
+    return rf_tcp_resolve(out->host, &out->leader, error);
+}
+
+refit_status rf_endpoint_parse(const char *text, const char *key, double timeout, rf_endpoint *out,
+                               refit_error *error)
+{
+    const char *sharing = getenv("REFIT_SHARED_MEMORY");
+    *out = (rf_endpoint){.patience = (int)RF_MAX(RF_MIN(timeout, MOST_PATIENCE), LEAST_PATIENCE),
+                         .shares_memory = !sharing || strcmp(sharing, "0") != 0};
+    text = text ? text : "";
+    if (strncmp(text, IPC, strlen(IPC)) == 0)
+        return parse_ipc(text, out, error);
+    if (strncmp(text, TCP, strlen(TCP)) != 0)
+        return refuse(text, error);
+    RF_TRY(parse_tcp(text, out, error));
+    return rf_key_parse(key, &out->key, error);
+}
+
+rf_local_address rf_endpoint_address(const rf_endpoint *endpoint, int rank, rf_socket_role role)
+{
+    rf_local_address address = {{.sun_family = AF_UNIX}, role};
+    char *path = address.name.sun_path;
+    rf_append(path, sizeof address.name.sun_path, "%s", endpoint->path);
     if (rank > 0 || role == RF_LIFELINES)
-        rf_append(address.sun_path, sizeof address.sun_path, "+%d%s", rank,
+        rf_append(path, sizeof address.name.sun_path, "+%d%s", rank,
                   role == RF_LIFELINES ? "h" : "");
     return address;
 }
 
-rf_url rf_endpoint_url(const rf_endpoint *endpoint, int rank)
+refit_status rf_endpoint_place(const rf_endpoint *endpoint, int rank, rf_contact *listening,
+                               rf_contact *told, refit_error *error)
 {
-    rf_url url = {SCHEME};
-    rf_append(url.text, sizeof url.text, "%s",
-              rf_endpoint_address(endpoint, rank, RF_MESSAGES).sun_path);
-    return url;
-}
-
-static int socket_for(rf_socket_role role)
-{
-    return rf_private_socket(role == RF_LIFELINES ? SOCK_SEQPACKET : SOCK_STREAM);
-}
-
-static int keep_if_same_user(int fd)
-{
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    if (fd >= 0 &&
-        (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid())) {
-        rf_private_close(&fd);
-        errno = EACCES;
-    }
-    return fd;
-}
-
-int rf_endpoint_dial(const rf_endpoint *endpoint, int rank, rf_socket_role role)
-{
-    struct sockaddr_un address = rf_endpoint_address(endpoint, rank, role);
-    int fd = socket_for(role);
-    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof address) != 0)
-        rf_private_close(&fd);
-    return keep_if_same_user(fd);
-}
-
-int rf_endpoint_accept(int listener)
-{
-    return keep_if_same_user(rf_private_accept(listener));
-}
-
-static refit_status reclaim(const rf_endpoint *endpoint, int rank, rf_socket_role role,
-                            refit_error *error)
-{
-    struct sockaddr_un address = rf_endpoint_address(endpoint, rank, role);
-    const char *path = address.sun_path;
-    struct stat file;
-    if (lstat(path, &file) != 0)
-        return REFIT_OK;
-    if (!S_ISSOCK(file.st_mode))
-        return rf_fail(error, REFIT_INVALID,
-                       "%s exists and is not a socket; choose another endpoint", path);
-
-    int probe = rf_endpoint_dial(endpoint, rank, role);
-    if (probe >= 0 || errno == EAGAIN || errno == EPROTOTYPE) {
-        rf_private_close(&probe);
-        return rf_fail(error, REFIT_INVALID,
-                       "%s is in use, perhaps by another sender of rank %d; close that first, or "
-                       "choose another endpoint",
-                       path, rank);
-    }
-    if (errno != ENOENT && (errno != ECONNREFUSED || unlink(path) != 0))
-        return rf_fail_errno(error, "reclaiming the socket %s", path);
+    *listening = rank == 0 ? endpoint->leader : (rf_contact){0};
+    if (rank > 0)
+        RF_TRY(rf_tcp_own_host(&endpoint->leader, listening, error));
+    *told = strcmp(listening->host, endpoint->leader.host) == 0 ? (rf_contact){0} : *listening;
+    /* A machine often takes its own name for a loopback address, which no other could reach. */
+    if (!rf_tcp_is_address(endpoint->host) && strcmp(endpoint->host, "localhost") != 0)
+        *listening = rf_tcp_any_host(listening);
     return REFIT_OK;
 }
 
-static refit_status listen_at(rf_listener *listener, rf_socket_role role, refit_error *error)
+rf_contact rf_endpoint_locate(rf_endpoint *endpoint, const rf_contact *told)
 {
-    const char *path = listener->address.sun_path;
-    struct stat file;
-    listener->fd = socket_for(role);
-    /* Linux gives the socket's mode to the file that bind makes, so it is never open to others. */
-    if (listener->fd < 0 || fchmod(listener->fd, S_IRUSR | S_IWUSR) != 0 ||
-        bind(listener->fd, (struct sockaddr *)&listener->address, sizeof listener->address) != 0 ||
-        listen(listener->fd, SOMAXCONN) != 0 || lstat(path, &file) != 0) {
-        rf_private_close(&listener->fd);
-        return rf_fail_errno(error, "listening at %s", path);
+    if (!told && rf_now() - endpoint->resolved_at > RESOLVED_LIFE) {
+        rf_tcp_resolve(endpoint->host, &endpoint->leader, NULL); /* or keep the last address */
+        endpoint->resolved_at = rf_now();
     }
-    listener->inode = file.st_ino;
-    return REFIT_OK;
-}
-
-/* Keeps two senders from reclaiming one file at once. Anyone may lock a shared folder such as
- * /tmp, so the wait is short, and then we go on without the lock. */
-static void lock_folder(int folder)
-{
-    for (int tries = 0; tries < 500 && flock(folder, LOCK_EX | LOCK_NB) != 0; tries++) {
-        if (errno != EWOULDBLOCK)
-            return;
-        usleep(1000);
-    }
-}
-
-refit_status rf_listener_open(rf_listener *listener, const rf_endpoint *endpoint, int rank,
-                              rf_socket_role role, refit_error *error)
-{
-    *listener = (rf_listener){.fd = -1, .address = rf_endpoint_address(endpoint, rank, role)};
-    rf_endpoint scratch = *endpoint;
-    const char *folder_path = dirname(scratch.path);
-    if (mkdir(folder_path, S_IRWXU) != 0 && errno != EEXIST)
-        return rf_fail_errno(error, "making the endpoint's folder %s", folder_path);
-    int folder = open(folder_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0)
-        return rf_fail_errno(error, "opening the endpoint's folder %s", folder_path);
-
-    lock_folder(folder);
-    refit_status status = reclaim(endpoint, rank, role, error);
-    if (status == REFIT_OK)
-        status = listen_at(listener, role, error);
-    flock(folder, LOCK_UN); /* closing would not unlock it if a child was forked meanwhile */
-    close(folder);
-    return status;
-}
-
-void rf_listener_unlink(const rf_listener *listener)
-{
-    struct stat file;
-    if (listener->inode != 0 && lstat(listener->address.sun_path, &file) == 0 &&
-        file.st_ino == listener->inode)
-        unlink(listener->address.sun_path);
+    rf_contact contact = told && told->host[0] ? *told : endpoint->leader;
+    contact.port = told ? told->port : contact.port;
+    return contact;
 }

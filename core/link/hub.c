@@ -2,22 +2,51 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/system.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 /* ZeroMQ's own bind would unlink whatever is at the path, so it is given our listener. */
-static refit_status bind_router(rf_hub *hub, const rf_endpoint *endpoint, int rank,
+static refit_status bind_router(rf_hub *hub, const char *scheme, const char *address,
                                 refit_error *error)
 {
-    rf_listener *listener = &hub->messages;
-    rf_url url = rf_endpoint_url(endpoint, rank);
-    RF_TRY(rf_listener_open(listener, endpoint, rank, RF_MESSAGES, error));
-    if (zmq_setsockopt(hub->router, ZMQ_USE_FD, &listener->fd, sizeof listener->fd) == 0 &&
-        zmq_bind(hub->router, url.text) == 0)
-        return REFIT_OK;
-    rf_private_close(&listener->fd);
-    return rf_fail_errno(error, "binding %s", url.text);
+    char url[sizeof(rf_local_address) + 8] = "";
+    rf_append(url, sizeof url, "%s://%s", scheme, address);
+    if (zmq_setsockopt(hub->router, ZMQ_USE_FD, &hub->messages.fd, sizeof hub->messages.fd) != 0 ||
+        zmq_bind(hub->router, url) != 0)
+        return rf_fail_errno(error, "binding %s", url);
+    hub->bound = true;
+    return REFIT_OK;
+}
+
+static refit_status open_ipc(rf_hub *hub, const rf_endpoint *endpoint, int rank, refit_error *error)
+{
+    RF_TRY(
+        rf_listener_open(&hub->messages, rf_endpoint_address(endpoint, rank, RF_MESSAGES), error));
+    RF_TRY(bind_router(hub, "ipc", hub->messages.address.name.sun_path, error));
+    return rf_listener_open(&hub->lifelines, rf_endpoint_address(endpoint, rank, RF_LIFELINES),
+                            error);
+}
+
+static refit_status open_tcp(rf_hub *hub, void *context, const rf_endpoint *endpoint, int rank,
+                             refit_error *error)
+{
+    rf_contact door;
+    RF_TRY(rf_endpoint_place(endpoint, rank, &door, &hub->contact, error));
+    rf_contact messages = door;
+    messages.port = 0;
+    rf_socket_suit_tcp(hub->router, endpoint);
+    if (!rf_key_secure_server(&endpoint->key, hub->router) ||
+        (hub->messages.fd = rf_tcp_listen(&messages)) < 0)
+        return rf_fail_errno(error, "listening at %s, which must be an address of this machine",
+                             messages.host);
+    uint64_t local_id = rf_random_id();
+    RF_TRY(rf_listener_open(&hub->lifelines, rf_local_abstract(local_id), error));
+    RF_TRY(
+        rf_doorman_open(&hub->doorman, context, endpoint, &door, messages.port, local_id, error));
+    hub->contact.port = door.port;
+    return bind_router(hub, "tcp", rf_contact_format(&messages).text, error);
 }
 
 refit_status rf_hub_open(rf_hub *hub, void *context, const rf_endpoint *endpoint, int rank,
@@ -27,8 +56,8 @@ refit_status rf_hub_open(rf_hub *hub, void *context, const rf_endpoint *endpoint
     hub->router = rf_socket_create(context, ZMQ_ROUTER);
     if (!hub->router)
         return rf_fail_errno(error, "making a socket");
-    RF_TRY(bind_router(hub, endpoint, rank, error));
-    return rf_listener_open(&hub->lifelines, endpoint, rank, RF_LIFELINES, error);
+    return rf_endpoint_is_tcp(endpoint) ? open_tcp(hub, context, endpoint, rank, error)
+                                        : open_ipc(hub, endpoint, rank, error);
 }
 
 void rf_hub_close(rf_hub *hub)
@@ -37,42 +66,62 @@ void rf_hub_close(rf_hub *hub)
         return;
     rf_listener_unlink(&hub->lifelines);
     rf_listener_unlink(&hub->messages);
-    if (hub->lifelines.fd >= 0)
+    if (hub->doorman)
+        rf_doorman_stop(hub->doorman);
+    if (hub->bound && hub->lifelines.fd >= 0)
         rf_hub_read_lifelines(hub, NULL); /* peers that are not accepted yet need a goodbye too */
     rf_private_close(&hub->lifelines.fd);
     while (hub->links.count > 0)
         rf_hub_drop(hub, 0);
     free(hub->links.items);
-    rf_private_release(hub->messages.fd);
+    if (hub->bound)
+        rf_private_release(hub->messages.fd);
+    else
+        rf_private_close(&hub->messages.fd);
     zmq_close(hub->router);
-    hub->router = NULL;
+    rf_doorman_close(hub->doorman);
+    *hub = (rf_hub){0};
 }
 
 void rf_hub_watch(const rf_hub *hub, rf_poller *poller)
 {
     rf_poller_add_socket(poller, hub->router);
     rf_poller_add_fd(poller, hub->lifelines.fd);
+    if (hub->doorman)
+        rf_poller_add_fd(poller, rf_doorman_bell(hub->doorman));
     RF_EACH (link, &hub->links)
         rf_link_watch(*link, poller);
 }
 
+/* A caller with an id has come over TCP. */
+static refit_status add_link(rf_hub *hub, rf_caller caller, refit_error *error)
+{
+    rf_link *link = malloc(sizeof *link);
+    if (!link || !RF_APPEND(&hub->links, link)) {
+        free(link);
+        rf_private_close(&caller.lifeline);
+        return rf_fail_memory(error, "a peer");
+    }
+    *link = (rf_link){.socket = hub->router,
+                      .accepted = true,
+                      .id = caller.link_id,
+                      .remote = caller.link_id != 0,
+                      .lifeline = caller.lifeline,
+                      .opened_at = rf_now(),
+                      .granted_handle = -1};
+    return REFIT_OK;
+}
+
 static refit_status accept_peers(rf_hub *hub, refit_error *error)
 {
+    for (rf_caller caller; hub->doorman && rf_doorman_take(hub->doorman, &caller);)
+        RF_TRY(add_link(hub, caller, error));
     for (;;) {
-        int lifeline = rf_endpoint_accept(hub->lifelines.fd);
-        if (lifeline < 0 && (errno == EACCES || errno == ECONNABORTED || errno == EINTR))
-            continue;
-        if (lifeline < 0)
+        int lifeline = rf_local_accept(hub->lifelines.fd);
+        if (lifeline >= 0)
+            RF_TRY(add_link(hub, (rf_caller){lifeline, 0}, error));
+        else if (errno != EACCES && errno != ECONNABORTED && errno != EINTR)
             return errno == EAGAIN ? REFIT_OK : rf_fail_errno(error, "accepting a peer");
-
-        rf_link *link = malloc(sizeof *link);
-        if (!link || !RF_APPEND(&hub->links, link)) {
-            free(link);
-            rf_private_close(&lifeline);
-            return rf_fail_memory(error, "a peer");
-        }
-        *link = (rf_link){
-            .socket = hub->router, .accepted = true, .lifeline = lifeline, .granted_handle = -1};
     }
 }
 
@@ -118,13 +167,13 @@ static bool receive_routed(void *router, uint64_t *id, rf_message *message)
 refit_status rf_hub_receive(rf_hub *hub, rf_link **from, rf_message *message, refit_error *error)
 {
     *from = NULL;
-    for (uint64_t id; receive_routed(hub->router, &id, message);) {
+    for (uint64_t id; !*from && receive_routed(hub->router, &id, message);) {
         refit_status status = find_link(hub, id) ? REFIT_OK : rf_hub_read_lifelines(hub, error);
-        if (status == REFIT_OK && (*from = find_link(hub, id))) {
-            (*from)->received++;
-            return REFIT_OK;
-        }
-        rf_message_close(message);
+        rf_link *link = status == REFIT_OK ? find_link(hub, id) : NULL;
+        if (!link)
+            rf_message_close(message);
+        else if (rf_link_pass_on(link, message))
+            *from = link;
         RF_TRY(status);
     }
     return REFIT_OK;

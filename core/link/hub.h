@@ -2,11 +2,15 @@
 #ifndef RF_HUB_H
 #define RF_HUB_H
 
+#include "link/doorman.h"
 #include "link/link.h"
 
 typedef struct rf_hub {
     void *router; /* NULL in a hub that is not open */
     rf_listener messages, lifelines;
+    bool bound;          /* the router owns the listener for messages */
+    rf_doorman *doorman; /* only for tcp:// */
+    rf_contact contact;  /* where to tell others that it listens */
     RF_ARRAY(rf_link *) links;
 } rf_hub;
 

@@ -1,6 +1,9 @@
 /* A lifeline is the Unix socket that runs beside each ZeroMQ connection. It does what ZeroMQ
  * cannot: it carries descriptors, it hangs up as soon as the peer dies, and it passes a ring's
- * slots back and forth without waking an I/O thread on each side. */
+ * slots back and forth without waking an I/O thread on each side.
+ *
+ * Between hosts it is a plain TCP connection, and carries only RF_PACKET_GOODBYE and
+ * RF_PACKET_ABANDON: forging those can do no more than cutting it would. */
 #ifndef RF_LIFELINE_H
 #define RF_LIFELINE_H
 
@@ -13,7 +16,7 @@ typedef enum rf_packet_kind {
     RF_PACKET_GRANT,     /* the same, with the descriptor unless the region is gone */
     RF_PACKET_SLOTS,     /* value: a stream; count: buckets that the sending side is done with */
     RF_PACKET_GOODBYE,   /* count: messages sent before closing */
-    RF_PACKET_ABANDON    /* value: the ticket of a push that the receiver takes no more from */
+    RF_PACKET_ABANDON    /* value: the ticket of a push that this side has given up */
 } rf_packet_kind;
 
 /* A socket that a receiver holds while it maps a region. When the owner shuts its end, the receiver

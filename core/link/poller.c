@@ -25,15 +25,34 @@ void rf_poller_add_lifeline(rf_poller *poller, int fd)
     add(poller, fd, poller->idle ? POLLRDHUP : PLAIN_EVENTS);
 }
 
+bool rf_has_message(void *socket)
+{
+    int events = 0;
+    while (zmq_getsockopt(socket, ZMQ_EVENTS, &events, &(size_t){sizeof events}) != 0)
+        if (errno != EINTR)
+            return true; /* so that whoever reads it finds the fault */
+    return events & ZMQ_POLLIN;
+}
+
+/* ZMQ_FD signals only changes, so this also says whether a message has arrived already. */
+static bool add_zeromq(rf_poller *poller, void *socket, short events)
+{
+    bool waiting = rf_has_message(socket);
+    int fd = -1;
+    zmq_getsockopt(socket, ZMQ_FD, &fd, &(size_t){sizeof fd});
+    add(poller, fd, events);
+    poller->ready |= waiting;
+    return waiting;
+}
+
 void rf_poller_add_socket(rf_poller *poller, void *socket)
 {
-    /* ZMQ_FD signals only changes, so look for messages that have arrived already. */
-    int events = 0, fd = -1;
-    if (zmq_getsockopt(socket, ZMQ_EVENTS, &events, &(size_t){sizeof events}) != 0 ||
-        (events & ZMQ_POLLIN))
-        poller->ready = true;
-    zmq_getsockopt(socket, ZMQ_FD, &fd, &(size_t){sizeof fd});
-    add(poller, fd, POLLIN);
+    add_zeromq(poller, socket, POLLIN);
+}
+
+void rf_poller_add_monitor(rf_poller *poller, void *monitor)
+{
+    poller->incomplete |= add_zeromq(poller, monitor, PLAIN_EVENTS);
 }
 
 bool rf_is_stirred(int fd)

@@ -11,7 +11,7 @@ typedef struct rf_poller {
     RF_ARRAY(struct pollfd) fds;
     bool idle;       /* set by its owner: lifelines wake it only by hanging up */
     bool ready;      /* a socket has a message already */
-    bool incomplete; /* there was no memory to add something, so it must not sleep long */
+    bool incomplete; /* its descriptors do not tell all, so it must not sleep long */
     bool stirred;    /* the last wait found a descriptor, other than ZeroMQ's, readable */
     bool signalled;  /* the last wait was cut short by a signal */
 } rf_poller;
@@ -22,6 +22,10 @@ void rf_poller_add_lifeline(rf_poller *poller, int fd);
 
 /* Using the socket between this and the wait may lose a wake-up. */
 void rf_poller_add_socket(rf_poller *poller, void *socket);
+/* The same for a socket whose messages count as stirring. */
+void rf_poller_add_monitor(rf_poller *poller, void *monitor);
+
+bool rf_has_message(void *socket);
 
 /* Whether the descriptor would end a wait at once. */
 bool rf_is_stirred(int fd);

@@ -9,8 +9,10 @@
 #include <unistd.h>
 
 #define LONGEST_TICK 0.1
+#define MOST_IO_THREADS 4
 
-static refit_status take_options(rf_node *node, const refit_options *options, refit_error *error)
+static refit_status take_options(rf_node *node, const refit_options *options, const char *key,
+                                 refit_error *error)
 {
     node->rank = options->rank;
     node->world_size = options->world_size ? options->world_size : 1;
@@ -25,7 +27,7 @@ static refit_status take_options(rf_node *node, const refit_options *options, re
                        node->world_size, node->world_size - 1);
     if (!(node->timeout > 0))
         return rf_fail(error, REFIT_INVALID, "timeout is %g; it must be positive", node->timeout);
-    return rf_endpoint_parse(options->endpoint, &node->endpoint, error);
+    return rf_endpoint_parse(options->endpoint, key, node->timeout, &node->endpoint, error);
 }
 
 refit_status rf_take_config(void *config, size_t size, size_t least, const void *given,
@@ -40,20 +42,23 @@ refit_status rf_take_config(void *config, size_t size, size_t least, const void 
     return REFIT_OK;
 }
 
-refit_status rf_node_open(rf_node *node, const refit_options *options,
-                          refit_stream_hook *stream_hook, rf_use use, refit_error *error)
+refit_status rf_node_open(rf_node *node, rf_node_config config, rf_use use, refit_error *error)
 {
+    const refit_options *options = config.options;
     node->process = getpid();
-    node->stream_hook = stream_hook;
-    RF_TRY(take_options(node, options, error));
+    node->stream_hook = config.stream;
+    node->log = (rf_log){.hook = config.log, .context = options->hooks.context};
+    RF_TRY(take_options(node, options, config.key, error));
     RF_TRY(rf_holdings_init(&node->holdings, options, use, error));
     RF_TRY(rf_hardware_open(&node->hardware, error));
     RF_TRY(rf_hardware_provide(&node->hardware, &node->holdings.layout, error));
     node->zmq = zmq_ctx_new();
     if (!node->zmq)
         return rf_fail_errno(error, "starting ZeroMQ");
-    /* A closed socket keeps its place for a moment, so allow for a second set. */
-    zmq_ctx_set(node->zmq, ZMQ_MAX_SOCKETS, 2 * REFIT_MAX_RANKS);
+    /* A link may take three sockets, and a closed one keeps its place for a moment. */
+    zmq_ctx_set(node->zmq, ZMQ_MAX_SOCKETS, 2 * 3 * REFIT_MAX_RANKS);
+    if (rf_endpoint_is_tcp(&node->endpoint)) /* they encrypt, each for its share of the links */
+        zmq_ctx_set(node->zmq, ZMQ_IO_THREADS, RF_MIN(rf_core_count(), MOST_IO_THREADS));
     return REFIT_OK;
 }
 
@@ -114,9 +119,19 @@ refit_status rf_node_await_caller(rf_node *node, rf_pause *pause, void *context,
 
 void rf_node_start_update(rf_node *node)
 {
-    node->started_at = node->progressed_at = node->asked_at = rf_now();
+    node->started_at = node->progressed_at = node->asked_at = node->phase_since = rf_now();
+    node->phase = REFIT_PHASE_DESCRIBE;
+    memset(node->phase_seconds, 0, sizeof node->phase_seconds);
     node->pulsed_at = 0;
     node->tally = (rf_tally){0};
+}
+
+void rf_node_enter(rf_node *node, refit_phase phase)
+{
+    double now = rf_now();
+    node->phase_seconds[node->phase] += now - node->phase_since;
+    node->phase = phase;
+    node->phase_since = now;
 }
 
 void rf_node_progress(rf_node *node)
@@ -178,11 +193,12 @@ refit_status rf_node_check_deadline(const rf_node *node, const char *doing, refi
 const refit_report *rf_node_report(rf_node *node, int64_t version, uint64_t staging_bytes)
 {
     node->report = (refit_report){.version = version,
-                                  .seconds = rf_now() - node->started_at,
+                                  .seconds = node->phase_since - node->started_at,
                                   .route_bytes = node->tally.route_bytes,
                                   .staging_bytes = staging_bytes,
                                   .receivers = node->tally.receivers,
-                                  .why = node->tally.why};
+                                  .why = node->tally.why,
+                                  .phase_seconds = node->phase_seconds};
     for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
         node->report.bytes += node->tally.route_bytes[route];
     return &node->report;

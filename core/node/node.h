@@ -4,8 +4,9 @@
 #define RF_NODE_H
 
 #include "layout/holdings.h"
-#include "link/link.h"
+#include "link/dial.h"
 #include "node/hardware.h"
+#include "node/log.h"
 
 #define RF_STALL_BYTES 600
 
@@ -15,6 +16,7 @@ typedef struct rf_node {
     double timeout;
     refit_hooks hooks;
     refit_stream_hook *stream_hook;
+    rf_log log;
     pid_t process;
 
     rf_holdings holdings;
@@ -27,6 +29,8 @@ typedef struct rf_node {
     double pulsed_at;           /* when sender rank 0 last sent a pulse, or 0 */
     char stall[RF_STALL_BYTES]; /* what that pulse said the update is waiting for */
 
+    refit_phase phase;
+    double phase_since, phase_seconds[REFIT_PHASE_COUNT];
     rf_tally tally;
     refit_report report;
 } rf_node;
@@ -36,9 +40,16 @@ typedef struct rf_node {
 refit_status rf_take_config(void *config, size_t size, size_t least, const void *given,
                             refit_error *error);
 
+/* What both sides' configs have. */
+typedef struct rf_node_config {
+    const refit_options *options;
+    refit_stream_hook *stream;
+    const char *key;
+    refit_log_hook *log;
+} rf_node_config;
+
 /* Close it even after a failure. */
-refit_status rf_node_open(rf_node *node, const refit_options *options,
-                          refit_stream_hook *stream_hook, rf_use use, refit_error *error);
+refit_status rf_node_open(rf_node *node, rf_node_config config, rf_use use, refit_error *error);
 /* Every link and hub must be closed first. */
 void rf_node_close(rf_node *node);
 
@@ -59,6 +70,8 @@ refit_status rf_node_await_caller(rf_node *node, rf_pause *pause, void *context,
                                   refit_error *error);
 
 void rf_node_start_update(rf_node *node);
+/* Ends the phase in hand, which at the start is REFIT_PHASE_DESCRIBE. */
+void rf_node_enter(rf_node *node, refit_phase phase);
 void rf_node_progress(rf_node *node);
 bool rf_node_expired(const rf_node *node);
 
@@ -75,7 +88,7 @@ void rf_node_take_pulse(rf_node *node, rf_reader *body);
 /* Fails if the update has expired, blaming what the last pulse blamed, or else its absence. */
 refit_status rf_node_check_deadline(const rf_node *node, const char *doing, refit_error *error);
 
-/* Completes the report from the tally. */
+/* Completes the report from the tally and the phases. */
 const refit_report *rf_node_report(rf_node *node, int64_t version, uint64_t staging_bytes);
 
 #endif

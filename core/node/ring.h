@@ -28,9 +28,14 @@ static inline uint64_t rf_stream_id(uint64_t ticket, const rf_ring *ring, rf_lan
     return (ticket + ring->mapping.id) * RF_STREAMS_PER_LINK + lane;
 }
 
+static inline uint64_t rf_ring_slot_offset(const rf_ring *ring, uint64_t bucket)
+{
+    return bucket % RF_RING_SLOTS * ring->slot;
+}
+
 static inline uintptr_t rf_ring_slot(const rf_ring *ring, uint64_t bucket)
 {
-    return ring->address + bucket % RF_RING_SLOTS * ring->slot;
+    return ring->address + rf_ring_slot_offset(ring, bucket);
 }
 
 /* A range of a stream's positions, and what to add to them to reach its slot. */

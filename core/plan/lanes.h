@@ -24,12 +24,22 @@ typedef struct rf_lane_facts {
 
 extern const rf_lane_facts rf_lanes[RF_LANES];
 
+/* The route, and the report's reason, for a lane from a sender rank on this host or on another. */
+refit_route rf_lane_route(rf_lane lane, bool remote);
+const char *rf_lane_why(rf_lane lane, bool remote);
+
 /* How a receiver's GPU can get at a sender rank's. */
-typedef enum rf_reach {
-    RF_REACH_NONE,
-    RF_REACH_NCCL, /* through a relay */
-    RF_REACH_PEER, /* it can map that memory */
-    RF_REACH_OWN   /* the same, and they are one GPU */
+typedef enum rf_access {
+    RF_ACCESS_NONE,
+    RF_ACCESS_RELAY,
+    RF_ACCESS_PEER, /* it can map that memory or, from another host, mirror it over NCCL */
+    RF_ACCESS_OWN   /* they are one GPU */
+} rf_access;
+
+/* How a receiver stands to a sender rank. */
+typedef struct rf_reach {
+    rf_access access;
+    bool remote;
 } rf_reach;
 
 typedef struct rf_way {

@@ -85,7 +85,7 @@ void rf_put_terms(rf_writer *writer, const rf_terms *terms)
 {
     rf_put_int(writer, terms->supplied);
     rf_put_u64(writer, terms->suppliers);
-    rf_put_int(writer, terms->reach);
+    rf_put_int(writer, terms->access);
     rf_put_u64(writer, terms->shares);
     rf_put_int(writer, terms->takes_rest);
     rf_put_int(writer, terms->rest_processor);
@@ -96,18 +96,17 @@ rf_terms rf_get_terms(rf_reader *reader)
     rf_terms terms;
     terms.supplied = rf_get_int(reader, 0, 1);
     terms.suppliers = (uint64_t)rf_get_int(reader, 1, REFIT_MAX_RANKS);
-    terms.reach = (rf_reach)rf_get_int(reader, RF_REACH_NONE, RF_REACH_OWN);
+    terms.access = (rf_access)rf_get_int(reader, RF_ACCESS_NONE, RF_ACCESS_OWN);
     terms.shares = (uint64_t)rf_get_int(reader, 1, INT32_MAX);
     terms.takes_rest = rf_get_int(reader, 0, 1);
     terms.rest_processor = (rf_processor)rf_get_int(reader, RF_CPU, RF_GPU);
-    reader->failed |= terms.reach == RF_REACH_NCCL;
+    reader->failed |= terms.access == RF_ACCESS_RELAY;
     return terms;
 }
 
 uint64_t rf_portion_bytes(const rf_piece *piece)
 {
-    uint64_t bytes = (uint64_t)rf_box_volume(&piece->box) * refit_dtype_size(piece->dtype);
-    return rf_round_up(RF_MAX(bytes, 1), RF_TABLE_ALIGN);
+    return rf_round_up(RF_MAX(rf_piece_bytes(piece), 1), RF_TABLE_ALIGN);
 }
 
 void rf_put_load(rf_writer *writer, const rf_load *load)
@@ -124,6 +123,20 @@ rf_load rf_get_load(rf_reader *reader)
         load.route_bytes[route] = rf_get_u64(reader);
     load.staging_bytes = rf_get_u64(reader);
     return load;
+}
+
+void rf_put_contact(rf_writer *writer, const rf_contact *contact)
+{
+    rf_put_text(writer, contact->host);
+    rf_put_int(writer, contact->port);
+}
+
+rf_contact rf_get_contact(rf_reader *reader)
+{
+    rf_contact contact = {0};
+    rf_get_text(reader, contact.host, sizeof contact.host);
+    contact.port = (int)rf_get_int(reader, 0, UINT16_MAX);
+    return contact;
 }
 
 void rf_put_card(rf_writer *writer, const rf_card *card)
@@ -340,6 +353,8 @@ void rf_put_tally(rf_writer *writer, const rf_tally *tally)
     for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
         rf_put_u64(writer, tally->route_bytes[route]);
     rf_put_int(writer, tally->receivers);
+    for (int phase = 0; phase < REFIT_PHASE_COUNT; phase++)
+        rf_put_int(writer, (int64_t)(tally->phase_seconds[phase] * 1e9));
     rf_put_text(writer, tally->why);
 }
 
@@ -348,6 +363,8 @@ void rf_get_tally(rf_reader *reader, rf_tally *tally)
     for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
         tally->route_bytes[route] += rf_get_u64(reader);
     tally->receivers += (int32_t)rf_get_int(reader, 0, INT32_MAX - tally->receivers);
+    for (int phase = 0; phase < REFIT_PHASE_COUNT; phase++)
+        tally->phase_seconds[phase] = (double)rf_get_int(reader, 0, INT64_MAX / 2) * 1e-9;
     char why[sizeof tally->why];
     rf_get_text(reader, why, sizeof why);
     if (!tally->why[0])

@@ -6,7 +6,7 @@
 #include "plan/claims.h"
 #include "wire/wire.h"
 
-#define RF_PROTOCOL_VERSION 2
+#define RF_PROTOCOL_VERSION 3
 #define RF_MAX_MESSAGE_BYTES (INT64_C(1) << 30)
 
 typedef enum rf_message_type {
@@ -47,6 +47,10 @@ typedef enum rf_message_type {
     RF_MSG_LAST,
     /* From sender rank 0 to the other sender ranks, at the end of a dry run. */
     RF_MSG_FORECAST,
+    /* Between a receiver and a sender rank on another host. */
+    RF_MSG_CARGO,
+    RF_MSG_SLOTS,
+    RF_MSG_MEET,
     RF_MSG_END
 } rf_message_type;
 
@@ -72,6 +76,15 @@ rf_region_name rf_get_region(rf_reader *reader);
 
 void rf_put_skip(rf_writer *writer, const rf_skip *skip);
 refit_status rf_get_skip(rf_reader *reader, rf_skip *skip, refit_error *error);
+
+/* A numeric address and a TCP port. All zeros is none. */
+typedef struct rf_contact {
+    char host[48];
+    int port;
+} rf_contact;
+
+void rf_put_contact(rf_writer *writer, const rf_contact *contact);
+rf_contact rf_get_contact(rf_reader *reader);
 
 /* What a sender rank says about its GPU. All zeros is none. */
 typedef struct rf_card {
@@ -103,7 +116,7 @@ bool rf_get_legs(rf_reader *reader, int world_size, rf_legs *legs);
 typedef struct rf_terms {
     bool supplied;      /* otherwise the rank only checks its stream, and another sends it */
     uint64_t suppliers; /* the ranks that pack at once, and so share the cores */
-    rf_reach reach;
+    rf_access access;
     uint64_t shares; /* each ring may have one in this many of the rank's staging */
     bool takes_rest;
     rf_processor rest_processor;
@@ -145,6 +158,7 @@ void rf_get_problems(rf_reader *reader, rf_problems *problems);
 typedef struct rf_tally {
     uint64_t route_bytes[REFIT_ROUTE_COUNT];
     int32_t receivers;
+    double phase_seconds[REFIT_PHASE_COUNT]; /* of the last receiver */
     char why[REFIT_MAX_NAME_BYTES + 300];
 } rf_tally;
 

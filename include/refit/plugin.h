@@ -58,6 +58,9 @@ typedef struct refit_receiver_config {
      * `next` gives NULL. The writes in place are over before it is called; with a stream, only by
      * the time of that NULL. A failure leaves the receiver torn. */
     refit_status (*load)(void *context, refit_error *error);
+
+    const char *key; /* for tcp://, as `refit keygen` prints it; NULL means REFIT_KEY's */
+    refit_log_hook *log;
 } refit_receiver_config;
 
 typedef struct refit_plugin {

@@ -22,6 +22,8 @@ typedef struct refit_sender_config {
     int32_t receivers;         /* receiver ranks that the first push waits for; 0 means 1 */
     uint64_t bucket_bytes;     /* a rank stages at most two buckets; 0 picks a size */
     refit_stream_hook *stream; /* given `options.hooks.context`; NULL means the default stream */
+    const char *key;           /* for tcp://, as `refit keygen` prints it; NULL means REFIT_KEY's */
+    refit_log_hook *log;
 } refit_sender_config;
 
 /* Binds this rank's sockets, and does not wait for any peer. */

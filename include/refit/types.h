@@ -130,9 +130,20 @@ typedef struct refit_hooks {
     void (*progress)(void *context, uint64_t done_bytes, uint64_t total_bytes);
 } refit_hooks;
 
+/* The values are those of Python's `logging`. */
+typedef enum refit_log_level {
+    REFIT_LOG_DEBUG = 10,
+    REFIT_LOG_INFO = 20,
+    REFIT_LOG_WARNING = 30
+} refit_log_level;
+
+/* Told of peers that come and go, of new plans, and of fallbacks, on the terms of `refit_hooks` and
+ * with their context. What happens between calls is told in the next. */
+typedef void refit_log_hook(void *context, refit_log_level level, const char *text);
+
 /* What both sides are opened with. Strings and pieces are copied; the weights are not. */
 typedef struct refit_options {
-    const char *endpoint; /* "ipc://" and a path */
+    const char *endpoint; /* "ipc://" and a path, or "tcp://" and sender rank 0's host:port */
     int32_t rank;
     int32_t world_size; /* 0 means 1 */
     refit_pieces pieces;
@@ -143,17 +154,35 @@ typedef struct refit_options {
 } refit_options;
 
 typedef enum refit_route {
-    REFIT_ROUTE_DIRECT, /* the receiver copied straight from a region */
-    REFIT_ROUTE_BUCKET, /* the sender packed it into a ring */
-    REFIT_ROUTE_GATHER, /* it went over NCCL to the ring of the sender on the receiver's GPU */
+    REFIT_ROUTE_DIRECT,  /* the receiver copied straight from a region */
+    REFIT_ROUTE_BUCKET,  /* the sender packed it into a ring */
+    REFIT_ROUTE_GATHER,  /* it went over NCCL to the ring of the sender on the receiver's GPU */
+    REFIT_ROUTE_NETWORK, /* buckets crossed to another host, over NCCL or TCP */
     REFIT_ROUTE_COUNT
 } refit_route;
 
 static inline const char *refit_route_name(refit_route route)
 {
-    return route == REFIT_ROUTE_DIRECT   ? "direct"
-           : route == REFIT_ROUTE_BUCKET ? "bucket"
-                                         : "gather";
+    static const char *const names[] = {"direct", "bucket", "gather", "network"};
+    return names[route];
+}
+
+/* Where an update's time goes. A sender gives its own time to describe, the phases from PLAN on of
+ * the receiver that finished last, and the rest as waiting. */
+typedef enum refit_phase {
+    REFIT_PHASE_DESCRIBE, /* looking at the tensors, and letting the caller's stream finish */
+    REFIT_PHASE_WAIT,     /* for the other ranks to be ready, or to validate */
+    REFIT_PHASE_PLAN,     /* planning, mapping and connecting */
+    REFIT_PHASE_TRANSFER, /* with the `load` hook */
+    REFIT_PHASE_VERIFY,
+    REFIT_PHASE_COMMIT, /* with the wait for the engine's other ranks to write */
+    REFIT_PHASE_COUNT
+} refit_phase;
+
+static inline const char *refit_phase_name(refit_phase phase)
+{
+    static const char *const names[] = {"describe", "wait", "plan", "transfer", "verify", "commit"};
+    return names[phase];
 }
 
 /* One finished update. The library owns it until the next push, pull or close. */
@@ -165,6 +194,7 @@ typedef struct refit_report {
     uint64_t staging_bytes;      /* the rings that this rank holds or maps */
     int32_t receivers;           /* the receiver ranks that `bytes` counts */
     const char *why;             /* why some bytes did not go direct, or "" */
+    const double *phase_seconds; /* `seconds`, indexed by refit_phase */
 } refit_report;
 
 #endif

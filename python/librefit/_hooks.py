@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from librefit._pieces import Source, check_entry, is_function
 from librefit._survey import Survey, check_memory
 
 _END = object()
+_logger = logging.getLogger("librefit")
+_logger.addHandler(logging.NullHandler())
 
 
 def as_patterns(given: str | Iterable[str] | None) -> list[str]:
@@ -22,6 +25,7 @@ def as_patterns(given: str | Iterable[str] | None) -> list[str]:
 
 class Hooks:
     stream = staticmethod(_storage.current_stream)
+    log = staticmethod(_logger.log)
 
     def __init__(self, source: Source | None, skip: str | Iterable[str] | None) -> None:
         if isinstance(source, Iterator):

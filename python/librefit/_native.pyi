@@ -14,14 +14,15 @@ Sight: TypeAlias = tuple[list[Tensor], list[Described] | None]
 Offered: TypeAlias = tuple[str, list[int], int]
 # bytes by route, engine, receiver rank, sender rank, staging bytes
 Row: TypeAlias = tuple[dict[str, int], str, int, int, int]
-# bytes by route, version, bytes, seconds, staging bytes, receivers, why
-Figures: TypeAlias = tuple[dict[str, int], int, int, float, int, int, str]
+# bytes by route, version, bytes, seconds, staging bytes, receivers, why, seconds by phase
+Figures: TypeAlias = tuple[dict[str, int], int, int, float, int, int, str, dict[str, float]]
 
 class Hooks(Protocol):
     """The C API's hooks. A sender's also have `next`, and a receiver's `announce` and `load`."""
 
     def look(self) -> Sight: ...
     def stream(self, gpu: int, /) -> int: ...
+    def log(self, level: int, text: str, /) -> None: ...
 
 def capsule(address: int, size: int, memory: int, owner: object, /) -> object:
     """Return a DLPack capsule of those bytes, which keeps `owner` alive."""
@@ -46,6 +47,7 @@ class Peer:
         role: tuple[str, bool] | tuple[int, int],
         pieces: list[Described],
         endpoint: bytes,
+        key: str | None,
         rank: int,
         world_size: int,
         timeout: float,

@@ -46,6 +46,7 @@ class _Peer:
         role: tuple[str, bool] | tuple[int, int],
         hooks: Hooks,
         endpoint: str,
+        key: str | bytes | None,
         place: tuple[int, int],
         timeout: float | None,
     ) -> None:
@@ -55,6 +56,7 @@ class _Peer:
             role,
             pieces or [],
             os.fsencode(endpoint),
+            key.decode(errors="replace") if isinstance(key, bytes) else key,
             place[0],
             _positive("world_size", place[1]),
             _positive("timeout", timeout),
@@ -86,7 +88,8 @@ class Sender(_Peer):
     Rank and world size come from torch.distributed unless they are given. The first `push` waits
     for `receivers` receiver ranks. An update fails after `timeout` seconds without progress (600
     by default). Names that match a `skip` pattern are left out on both sides. Staging is at most
-    twice `bucket_bytes`. A sender of streams has None as its source.
+    twice `bucket_bytes`. A sender of streams has None as its source. A "tcp://" endpoint needs
+    the job's `key`, which `refit keygen` makes, here or in REFIT_KEY.
     """
 
     def __init__(
@@ -100,6 +103,7 @@ class Sender(_Peer):
         timeout: float | None = None,
         skip: str | Iterable[str] | None = None,
         bucket_bytes: int | None = None,
+        key: str | bytes | None = None,
     ) -> None:
         distributed = dist.is_available() and dist.is_initialized()
         if world_size is None:
@@ -108,7 +112,7 @@ class Sender(_Peer):
             rank = dist.get_rank() if distributed and world_size > 1 else 0
         role = (_positive("receivers", receivers), _positive("bucket_bytes", bucket_bytes))
         self._hooks, self._has_source = SenderHooks(source, skip), source is not None
-        super().__init__(role, self._hooks, endpoint, (rank, world_size), timeout)
+        super().__init__(role, self._hooks, endpoint, key, (rank, world_size), timeout)
 
     def push(
         self,
@@ -175,8 +179,8 @@ class Sender(_Peer):
 class Receiver(_Peer):
     """The engine's side. Make one on every rank.
 
-    The ranks of one engine commit together; give each replica its own `engine` name. `timeout`
-    and `skip` are as for `Sender`.
+    The ranks of one engine commit together; give each replica its own `engine` name. `timeout`,
+    `skip` and `key` are as for `Sender`.
 
     `load` is called once in each update, after the writes in place and before the commit, with an
     iterator of (name, tensor) for the destination's `Delivery` items. It must take them all, and
@@ -195,10 +199,11 @@ class Receiver(_Peer):
         skip: str | Iterable[str] | None = None,
         load: Loader | None = None,
         device: torch.device | str = "cpu",
+        key: str | bytes | None = None,
     ) -> None:
         role = ("default" if engine is None else str(engine), load is not None)
         self._hooks = ReceiverHooks(destination, skip, load, device)
-        super().__init__(role, self._hooks, endpoint, (rank, world_size), timeout)
+        super().__init__(role, self._hooks, endpoint, key, (rank, world_size), timeout)
 
     @property
     def offered(self) -> dict[str, Delivery] | None:

@@ -26,6 +26,8 @@ class Report:
     receivers: int
     why: str
     """Why some bytes did not take the direct route, or ""."""
+    phases: dict[str, float]
+    """`seconds`, by phase. A sender's from "plan" on are those of the last receiver to finish."""
 
 
 @dataclass(slots=True)

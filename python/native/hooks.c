@@ -100,3 +100,19 @@ refit_status native_next(void *context, refit_piece *tensor, refit_error *error)
         native_read_piece(self->sight, tensor);
     return suspend(error);
 }
+
+/* It cannot end the call, so it leaves any exception as it found it, and passes Ctrl-C on. */
+void native_log(void *context, refit_log_level level, const char *text)
+{
+    peer *self = resume(context);
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(
+        PyObject_CallMethod(self->hooks, "log", "iN", level, PyUnicode_FromFormat("%s", text)));
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
+        PyErr_SetInterrupt();
+    else if (PyErr_Occurred())
+        PyErr_WriteUnraisable(self->hooks);
+    PyErr_Restore(type, value, traceback);
+    PyEval_SaveThread();
+}

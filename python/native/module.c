@@ -70,18 +70,32 @@ PyObject *native_numbers(size_t count, const int64_t *numbers)
     return native_list(count, make_number, numbers);
 }
 
+/* Takes over `value`. On a failure it drops the dict, and returns NULL. */
+static PyObject *with_item(PyObject *dict, const char *key, PyObject *value)
+{
+    if (!value || PyDict_SetItemString(dict, key, value) < 0)
+        Py_CLEAR(dict);
+    Py_XDECREF(value);
+    return dict;
+}
+
 PyObject *native_routes(const uint64_t *route_bytes)
 {
     PyObject *routes = PyDict_New();
-    for (refit_route route = 0; routes && route < REFIT_ROUTE_COUNT; route++) {
-        if (route_bytes[route] == 0)
-            continue;
-        PyObject *bytes = PyLong_FromUnsignedLongLong(route_bytes[route]);
-        if (!bytes || PyDict_SetItemString(routes, refit_route_name(route), bytes) < 0)
-            Py_CLEAR(routes);
-        Py_XDECREF(bytes);
-    }
+    for (refit_route route = 0; routes && route < REFIT_ROUTE_COUNT; route++)
+        if (route_bytes[route] > 0)
+            routes = with_item(routes, refit_route_name(route),
+                               PyLong_FromUnsignedLongLong(route_bytes[route]));
     return routes;
+}
+
+PyObject *native_phases(const double *phase_seconds)
+{
+    PyObject *phases = PyDict_New();
+    for (refit_phase phase = 0; phases && phase < REFIT_PHASE_COUNT; phase++)
+        phases =
+            with_item(phases, refit_phase_name(phase), PyFloat_FromDouble(phase_seconds[phase]));
+    return phases;
 }
 
 void native_free(PyObject *object)

@@ -25,6 +25,7 @@ PyObject *native_numbers(size_t count, const int64_t *numbers);
 
 /* A dict of the routes that are used. */
 PyObject *native_routes(const uint64_t *route_bytes);
+PyObject *native_phases(const double *phase_seconds);
 
 /* Frees an object of one of this module's types. */
 void native_free(PyObject *object);

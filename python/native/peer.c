@@ -18,13 +18,16 @@ static bool read_patterns(PyObject *list, const char **patterns, size_t *count)
 }
 
 /* `role` is a receiver's (engine, whether it loads), or a sender's (receivers, bucket_bytes). */
-static bool open_peer(peer *self, const refit_options *options, PyObject *role)
+static bool open_peer(peer *self, const refit_options *options, const char *key, PyObject *role)
 {
     refit_error error;
     refit_status status;
     if (PyTuple_Size(role) > 0 && PyUnicode_Check(PyTuple_GetItem(role, 0))) {
-        refit_receiver_config config = {
-            .size = sizeof config, .options = *options, .stream = native_stream};
+        refit_receiver_config config = {.size = sizeof config,
+                                        .options = *options,
+                                        .stream = native_stream,
+                                        .key = key,
+                                        .log = native_log};
         int loads;
         if (!PyArg_ParseTuple(role, "sp", &config.engine, &loads))
             return false;
@@ -32,8 +35,11 @@ static bool open_peer(peer *self, const refit_options *options, PyObject *role)
         config.load = loads ? native_load : NULL;
         status = plugin()->open(&config, &self->receiver, &error);
     } else {
-        refit_sender_config config = {
-            .size = sizeof config, .options = *options, .stream = native_stream};
+        refit_sender_config config = {.size = sizeof config,
+                                      .options = *options,
+                                      .stream = native_stream,
+                                      .key = key,
+                                      .log = native_log};
         if (!PyArg_ParseTuple(role, "iL", &config.receivers, &config.bucket_bytes))
             return false;
         status = refit_sender_open(&config, &self->sender, &error);
@@ -46,8 +52,9 @@ static PyObject *peer_new(PyTypeObject *type, PyObject *arguments, PyObject *key
     (void)keywords;
     const char *patterns[REFIT_MAX_SKIP_PATTERNS];
     refit_options options = {.skip = patterns};
+    const char *key;
     PyObject *role, *piece_list, *skip_list;
-    if (!PyArg_ParseTuple(arguments, "OOyiidO!", &role, &piece_list, &options.endpoint,
+    if (!PyArg_ParseTuple(arguments, "OOyziidO!", &role, &piece_list, &options.endpoint, &key,
                           &options.rank, &options.world_size, &options.timeout, &PyList_Type,
                           &skip_list) ||
         !read_patterns(skip_list, patterns, &options.skip_count))
@@ -57,7 +64,7 @@ static PyObject *peer_new(PyTypeObject *type, PyObject *arguments, PyObject *key
     options.pieces.items = pieces;
     options.hooks = (refit_hooks){
         .context = self, .describe = native_describe, .interrupted = native_interrupted};
-    if (self && !open_peer((peer *)self, &options, role))
+    if (self && !open_peer((peer *)self, &options, key, role))
         Py_CLEAR(self);
     PyMem_Free(pieces);
     return self;
@@ -115,9 +122,9 @@ static PyObject *outcome(refit_status status, const refit_report *report, const 
         return Py_NewRef(Py_None);
     if (status != REFIT_OK)
         return native_raise(status, error);
-    return Py_BuildValue("NLKdKis", native_routes(report->route_bytes), report->version,
+    return Py_BuildValue("NLKdKisN", native_routes(report->route_bytes), report->version,
                          report->bytes, report->seconds, report->staging_bytes, report->receivers,
-                         report->why);
+                         report->why, native_phases(report->phase_seconds));
 }
 
 /* Ends a call, once the GIL is held again. */

@@ -31,6 +31,7 @@ refit_stream_hook native_stream;
 refit_status native_announce(void *context, refit_pieces tensors, bool streams, refit_error *error);
 refit_status native_load(void *context, refit_error *error);
 refit_stream_next native_next;
+refit_log_hook native_log;
 
 /* plan.c: (rows, table, mismatches) */
 PyObject *native_plan(const refit_plan *plan, const char *mismatches);

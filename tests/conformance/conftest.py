@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("ranks")
 
 import backends  # noqa: E402
 import driver  # noqa: E402
+from helpers import KEY, tcp_endpoint  # noqa: E402
 from ranks import Job, no_leaks  # noqa: E402
 
 
@@ -52,6 +53,14 @@ def job(machine):
     # pytest's own folders are too long for a socket's path.
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         yield Job(f"ipc://{folder}/refit", stack)
+
+
+@pytest.fixture
+def network(job, monkeypatch):
+    """Move the job to TCP. Ranks act as if each were on a host of its own."""
+    monkeypatch.setenv("REFIT_KEY", KEY)
+    monkeypatch.setenv("REFIT_SHARED_MEMORY", "0")
+    job.endpoint = tcp_endpoint()
 
 
 @pytest.fixture(params=[False, True], ids=["bucket", "direct"])

@@ -65,11 +65,11 @@ def check_survivors_blame_a_peer(outcomes):
         assert not isinstance(outcome, librefit.RefitTimeout), outcomes
 
 
-def kill_once_torn(rank, pid):
+def kill_once_torn(rank, pid, number=signal.SIGKILL):
     def watch():
         while rank.state() != "torn":
             time.sleep(0.0005)
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, number)
 
     threading.Thread(target=watch, daemon=True).start()
 

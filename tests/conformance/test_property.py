@@ -67,6 +67,11 @@ def test_any_layout_to_any_other_without_peer_access(job, monkeypatch, seed):
     update_random_layouts(job, seed)
 
 
+@pytest.mark.parametrize("seed", range(200, 225))
+def test_any_layout_to_any_other_over_the_network(job, network, seed):
+    update_random_layouts(job, seed)
+
+
 def set_values(rank, tensor):
     holding, image = rank.holdings[0], rank.holdings[0].image(None)
     image[GUARD_BYTES:-GUARD_BYTES] = tensor.view(torch.uint8)

@@ -33,10 +33,14 @@ def push_stream(rank, version):
     ("sources", "targets"),
     [((0, 0), (0, 0)), ((0, 0), (1, 1)), ((0, HOST), (HOST, 1)), ((HOST, 0), (HOST, 0))],
 )
-@pytest.mark.parametrize("peer_access", "10")
+@pytest.mark.parametrize("way", ["peer access", "no peer access", "network"])
 def test_each_tensor_is_read_after_the_callers_stream_and_before_the_next(
-    job, sources, targets, peer_access
+    job, request, sources, targets, way
 ):
+    if way == "network":
+        request.getfixturevalue("network")
+    peer_access = "1" if way == "peer access" else "0"
+
     def placed(places, **changes):
         first, second = (HOST if place is HOST else gpu(place) for place in places)
         return on(first, PARTS[:1], **changes) + on(second, PARTS[1:], **changes)

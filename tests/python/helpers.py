@@ -3,6 +3,7 @@
 import math
 import multiprocessing
 import os
+import socket
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import torch
 
 MIB = 1 << 20
 POISON = 0xA5
+KEY = "0123456789abcdef" * 4
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 OTHERS = [
     *(torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz),
@@ -135,6 +137,17 @@ def open_descriptors():
     return len(os.listdir("/proc/self/fd"))
 
 
+def tcp_endpoint():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"tcp://127.0.0.1:{free.getsockname()[1]}"
+
+
+def _run_with(environment, function, *arguments):
+    os.environ.clear()  # the fork server's is that of its first use
+    os.environ.update(environment)
+    function(*arguments)
+
+
 class Rig:
     """Makes peers on one endpoint, and closes or kills them after the test."""
 
@@ -167,7 +180,9 @@ class Rig:
     def process(self, function, *arguments):
         """Run `function(endpoint, pipe, *arguments)`, and return its process and the other end."""
         ours, theirs = spawner.Pipe()
-        process = spawner.Process(target=function, args=(self.endpoint, theirs, *arguments))
+        process = spawner.Process(
+            target=_run_with, args=(dict(os.environ), function, self.endpoint, theirs, *arguments)
+        )
         process.start()
         theirs.close()
         self.stack.callback(ours.close)

@@ -84,7 +84,7 @@ class MockSender(Mock):
         self.expect(JOIN)
 
     def offer(self):
-        self.send(OFFER, self.TICKET, 1, 0, 1, 0, 0, 0, 1, self.TICKET, 7)
+        self.send(OFFER, self.TICKET, 1, 0, 1, 0, 0, 0, 1, self.TICKET, 7, "", 0)
         self.expect(DESCRIBE)
 
     def describe(self, shape=256, offset=0, place=(0,)):

@@ -107,7 +107,7 @@ def assert_repairs(rig, receiver, engine):
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_sender_killed_mid_update(rig, victim):
+def test_a_sender_killed_mid_update(rig, anywhere, victim):
     engine = blank(SHAPES)
     receiver = rig.receiver(engine)
     ranks = [
@@ -253,7 +253,7 @@ def test_a_slow_receiver_is_not_a_stalled_one(rig):
     assert report.seconds > 1.5
 
 
-def test_weights_changed_after_a_failed_push_are_never_committed(rig, route):
+def test_weights_changed_after_a_failed_push_are_never_committed(rig, anywhere, route):
     trainer, engine = model(SHAPES), blank(SHAPES)
     resume = threading.Event()
     resume.set()

@@ -1,9 +1,12 @@
 """Finding one another, versions, states and closing."""
 
+import logging
 import os
 import select
 import socket
 import stat
+import sys
+import time
 
 import librefit
 import pytest
@@ -171,7 +174,7 @@ def test_a_relative_endpoint_in_a_new_folder(rig, monkeypatch):
     ("options", "cause"),
     [
         ({"endpoint": "/tmp/refit"}, "ipc://"),
-        ({"endpoint": "tcp://localhost:1"}, "ipc://"),
+        ({"endpoint": "udp://localhost:1"}, "ipc://"),
         ({"endpoint": "ipc://@abstract"}, "ipc://"),
         ({"endpoint": "ipc:///tmp/" + "x" * 120}, "125 bytes"),
         ({"rank": 2, "world_size": 2}, "rank is 2"),
@@ -221,3 +224,30 @@ def test_nothing_is_left_open(rig, route):
             peer.close()
     rig.settle()
     assert all(now <= then for now, then in zip(census(), before, strict=True))
+
+
+def test_the_phases_add_up_and_show_where_the_time_went(rig):
+    def slowly(result):
+        time.sleep(0.2)
+        return result
+
+    trainer = model(SHAPES)
+    sender = rig.sender(lambda: slowly(trainer))
+    receiver = rig.receiver(blank(SHAPES), load=lambda tensors: slowly(list(tensors)))
+    pushed, pulled = together(lambda: sender.push(verify=True), receiver.pull)
+    for report in (pushed, pulled):
+        assert list(report.phases) == ["describe", "wait", "plan", "transfer", "verify", "commit"]
+        assert sum(report.phases.values()) == pytest.approx(report.seconds)
+        assert min(report.phases.values()) >= 0
+        assert report.phases["transfer"] >= 0.2
+        assert report.phases["verify"] > 0
+    assert pushed.phases["describe"] >= 0.2
+
+
+def test_a_log_handler_that_raises_does_not_fail_the_update(rig, caplog, monkeypatch):
+    raised = []
+    monkeypatch.setattr(sys, "unraisablehook", raised.append)
+    monkeypatch.setattr(logging.getLogger("librefit"), "handle", lambda record: 1 / 0)
+    caplog.set_level(logging.DEBUG, "librefit")
+    update(rig.sender(model(SHAPES)), rig.receiver(blank(SHAPES)))
+    assert {each.exc_type for each in raised} == {ZeroDivisionError}

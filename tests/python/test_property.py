@@ -53,9 +53,7 @@ def deal(rng, tensors, casting):
     return ranks
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_any_layout_to_any_other(rig, seed):
-    rng = random.Random(seed)
+def update_random_layouts(rig, rng, share, routes):
     tensors = {
         f"t{index}": (
             [rng.choice([0, 1, 2, 3, 7, 16, 33]) for _ in range(rng.randint(0, 3))]
@@ -65,7 +63,6 @@ def test_any_layout_to_any_other(rig, seed):
         for index in range(rng.randint(1, 5))
     }
     trainer, engine = deal(rng, tensors, casting=False), deal(rng, tensors, casting=True)
-    share = rng.choice([0, 0.5, 1])
     librefit.share([h.view for rank in trainer for h in rank if rng.random() < share])
     bucket_bytes = rng.choice([None, 1000, 4097, 70000])
     pieces = ([[h.piece for h in rank] for rank in side] for side in (trainer, engine))
@@ -80,8 +77,19 @@ def test_any_layout_to_any_other(rig, seed):
             holding.check_and_poison(whole)
         assert report.version == version
         assert report.bytes == sum(h.view.nbytes for rank in engine for h in rank)
-        assert report.routes["bucket" if share else "direct"] == 0 or share == 0.5
+        assert set(report.routes) <= routes
         assert report.staging_bytes <= 2 * (bucket_bytes or 32 << 20)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_any_layout_to_any_other(rig, seed):
+    share, routes = [(0, {"bucket"}), (0.5, {"bucket", "direct"}), (1, {"direct"})][seed % 3]
+    update_random_layouts(rig, random.Random(seed), share, routes)
+
+
+@pytest.mark.parametrize("seed", range(150, 190))
+def test_any_layout_to_any_other_over_the_network(rig, network, seed):
+    update_random_layouts(rig, random.Random(seed), 0.5, {"network"})
 
 
 @pytest.mark.parametrize("to", FLOATS)

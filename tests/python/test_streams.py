@@ -50,7 +50,7 @@ def columns(tensors, shapes, rank, count):
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_any_streams_into_any_engines(rig, seed):
+def test_any_streams_into_any_engines(rig, anywhere, seed):
     pick = random.Random(seed)
     shapes = {
         f"w{i}": (pick.randint(1, 60), pick.randint(1, 60)) for i in range(pick.randint(1, 15))
@@ -92,7 +92,7 @@ def test_any_streams_into_any_engines(rig, seed):
         ]
         held += [(tensor, whole[name]) for name, tensor in delivered]
         assert all(exact(got, source.to(got.dtype)) for got, source in held)
-        assert reports[0].routes == {"bucket": sum(got.nbytes for got, _ in held)}
+        assert reports[0].routes == {anywhere: sum(got.nbytes for got, _ in held)}
 
 
 def test_ranks_that_give_the_same_tensors_take_turns_to_be_read(rig):

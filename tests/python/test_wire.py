@@ -155,7 +155,7 @@ def test_a_sender_ignores_garbage_and_explains_a_version_skew(rig):
     mock.send(wire.JOIN, 0, 99, 0, 1, "future")
     rig.settle()
     update(sender, receiver)
-    assert "speaks protocol 2 and a peer 99" in mock.expect(wire.FAILED)[-1]
+    assert "speaks protocol 3 and a peer 99" in mock.expect(wire.FAILED)[-1]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_a_sender_refuses_a_bad_receiver(rig, message):
     mock = MockReceiver(rig)
 
     def misbehave():
-        mock.send(wire.JOIN, 0, 2, 0, 1, "mock")
+        mock.send(wire.JOIN, 0, 3, 0, 1, "mock")
         ticket = mock.expect(wire.OFFER)[0]
         mock.send(message[0], ticket, *message[1:])
         text = mock.expect(wire.FAILED)[-1]

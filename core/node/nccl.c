@@ -1,4 +1,4 @@
-#include "nccl.h"
+#include "node/nccl.h"
 
 #include "base/error.h"
 #include "base/system.h"
@@ -83,7 +83,7 @@ uint64_t rf_nccl_seat(const rf_gpu *gpu)
 static refit_status enter(const rf_communicator *communicator, refit_error *error)
 {
     if (!communicator->gpu || rf_nccl_version() == 0 || !rf_gpu_enter(communicator->gpu))
-        return rf_fail(error, REFIT_SYSTEM, "the gather route needs NCCL and a working GPU");
+        return rf_fail(error, REFIT_SYSTEM, "this route needs NCCL and a working GPU");
     return REFIT_OK;
 }
 
@@ -94,34 +94,49 @@ static refit_status leave(rf_communicator *communicator, int result, const char 
     if (result == NCCL_SUCCESS || result == NCCL_IN_PROGRESS)
         return REFIT_OK;
     if (result == NCCL_REMOTE_ERROR) /* which says nothing against NCCL */
-        return rf_fail(error, REFIT_PEER, "another sender rank left while NCCL was %s", doing);
+        return rf_fail(error, REFIT_PEER, "another rank left while NCCL was %s", doing);
     communicator->broken = true;
     return rf_fail(error, REFIT_SYSTEM,
                    "NCCL failed while %s: %s; later pushes will go through host memory", doing,
                    nccl.get_error_string(result));
 }
 
-refit_status rf_nccl_make_key(rf_communicator *communicator, const rf_gpu *gpu, rf_nccl_key *key,
-                              refit_error *error)
+void rf_put_meeting(rf_writer *writer, const rf_nccl_meeting *meeting)
 {
-    communicator->gpu = gpu;
-    RF_TRY(enter(communicator, error));
-    return leave(communicator, nccl.get_unique_id(key), "starting", error);
+    rf_put_u64(writer, meeting->id);
+    for (int word = 0; word < RF_NCCL_KEY_WORDS; word++)
+        rf_put_u64(writer, meeting->key.words[word]);
 }
 
-refit_status rf_communicator_connect(rf_communicator *communicator, const rf_gpu *gpu, uint64_t id,
-                                     const rf_nccl_key *key, int rank, int world_size,
-                                     refit_error *error)
+void rf_get_meeting(rf_reader *reader, rf_nccl_meeting *meeting)
+{
+    meeting->id = (uint64_t)rf_get_int(reader, 1, INT64_MAX);
+    for (int word = 0; word < RF_NCCL_KEY_WORDS; word++)
+        meeting->key.words[word] = rf_get_u64(reader);
+}
+
+refit_status rf_nccl_call_meeting(rf_communicator *communicator, const rf_gpu *gpu,
+                                  rf_nccl_meeting *meeting, refit_error *error)
+{
+    communicator->gpu = gpu;
+    meeting->id = rf_random_id();
+    RF_TRY(enter(communicator, error));
+    return leave(communicator, nccl.get_unique_id(&meeting->key), "starting", error);
+}
+
+refit_status rf_communicator_connect(rf_communicator *communicator, const rf_gpu *gpu,
+                                     const rf_nccl_meeting *meeting, refit_error *error)
 {
     rf_communicator_close(communicator);
     communicator->gpu = gpu;
     if (gpu)
         RF_TRY(rf_stream_create(gpu, &communicator->stream, error));
     RF_TRY(enter(communicator, error));
-    communicator->id = id;
+    communicator->id = meeting->id;
     nccl_config config = {sizeof config, 0xcafebeef, NCCL_OLDEST_VERSION, 0, INT_MIN};
-    return leave(communicator, nccl.init(&communicator->handle, world_size, *key, rank, &config),
-                 "connecting", error);
+    int result =
+        nccl.init(&communicator->handle, meeting->world_size, meeting->key, meeting->rank, &config);
+    return leave(communicator, result, "connecting", error);
 }
 
 refit_status rf_communicator_exchange(rf_communicator *communicator, const rf_shipments *shipments,
@@ -136,14 +151,14 @@ refit_status rf_communicator_exchange(rf_communicator *communicator, const rf_sh
                 communicator->handle, communicator->stream);
     int ended = nccl.group_end();
     bool queued = result == NCCL_SUCCESS || result == NCCL_IN_PROGRESS;
-    return leave(communicator, queued ? ended : result, "gathering", error);
+    return leave(communicator, queued ? ended : result, "sending", error);
 }
 
 refit_status rf_communicator_poll(rf_communicator *communicator, bool *idle, refit_error *error)
 {
     RF_TRY(enter(communicator, error));
     int state = NCCL_IN_PROGRESS, result = nccl.get_async_error(communicator->handle, &state);
-    RF_TRY(leave(communicator, result == NCCL_SUCCESS ? state : result, "connecting or gathering",
+    RF_TRY(leave(communicator, result == NCCL_SUCCESS ? state : result, "connecting or sending",
                  error));
     *idle = false;
     if (state == NCCL_IN_PROGRESS) /* the work may not be on the stream yet */
