@@ -25,7 +25,7 @@ from helpers import (
     update,
 )
 from librefit import PeerError, UsageError
-from test_command import COMMAND
+from test_command import REFIT
 
 pytestmark = pytest.mark.usefixtures("network")
 
@@ -98,7 +98,7 @@ def test_tcp_needs_a_proper_key_and_no_message_repeats_it(rig, monkeypatch, key)
 
 
 def test_a_key_works_as_keygen_prints_it_and_as_people_save_it(rig):
-    first, second = (subprocess.check_output([COMMAND, "keygen"]) for _ in range(2))
+    first, second = (subprocess.check_output([REFIT, "keygen"]) for _ in range(2))
     assert first != second
     retyped = f" {first.decode().strip().upper()}\r\n"
     update(rig.sender(model(SHAPES), key=first), rig.receiver(blank(SHAPES), key=retyped))
