@@ -1,5 +1,5 @@
 plugin_archive = static_library('refit_plugin_objects',
-  'announce.c', 'collect.c', 'delivery.c', 'digests.c', 'intake.c', 'subscribe.c', 'tap.c',
+  'announce.c', 'cargo.c', 'collect.c', 'delivery.c', 'digests.c', 'intake.c', 'subscribe.c', 'tap.c',
   'meeting.c', 'origin.c', 'prepare.c', 'pull.c', 'reach.c', 'receiver.c', 'rings.c',
   'schedule.c', 'session.c', 'transfer.c', 'weights.c',
   dependencies: core,

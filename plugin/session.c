@@ -1,6 +1,7 @@
 #include "session.h"
 
 #include "base/system.h"
+#include "cargo.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -174,19 +175,6 @@ static refit_status hear_leader(rf_session *session, rf_message *message, refit_
     }
 }
 
-static refit_status take_cargo(rf_session *session, size_t rank, rf_reader *body,
-                               refit_error *error)
-{
-    rf_origin *origin = &session->origins.items[rank];
-    rf_cargo cargo = rf_get_cargo(body);
-    const rf_flow *flow = rf_schedule_find_flow(&session->schedule, (int)rank, cargo.lane);
-    if (!flow || !origin->link.remote || session->offer.state != RF_OFFER_TAKEN)
-        return rf_fail_malformed(error, "bucket");
-    rf_crossing crossing = {&session->node, &origin->link, origin->ticket, &session->communicator,
-                            origin->nccl_rank};
-    return rf_mirror_receive(crossing, &flow->ring, cargo, body, error);
-}
-
 static refit_status hear(rf_session *session, size_t rank, rf_message *message, refit_error *error)
 {
     rf_origin *origin = &session->origins.items[rank];
@@ -203,7 +191,7 @@ static refit_status hear(rf_session *session, size_t rank, rf_message *message, 
     if (message->type != RF_MSG_PULSE)
         rf_node_progress(&session->node);
     if (message->type == RF_MSG_CARGO)
-        return take_cargo(session, rank, &message->body, error);
+        return rf_cargo_take(session, rank, &message->body, error);
     if (message->type == RF_MSG_BUCKET || message->type == RF_MSG_LAST)
         return rf_origin_hear_stream(origin, message, error);
     return rank == 0 ? hear_leader(session, message, error)
