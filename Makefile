@@ -1,8 +1,11 @@
 # Everything that is built or installed, apart from system packages, goes under build/.
 RELEASE := build/release
 SANITIZED := build/sanitized
-SANITIZED_OPTIONS := -Dtests=true -Doptimization=1 -Ddebug=true -Db_lundef=false \
-	-Db_sanitize=address,undefined -Dc_args=-fno-sanitize-recover=all
+SANITIZERS := -Doptimization=1 -Ddebug=true -Db_lundef=false -Db_sanitize=address,undefined \
+	-Dc_args=-fno-sanitize-recover=all
+FUZZ := build/fuzz
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS = $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 VENV := build/venv
 # The driver double is built only where the library has its CUDA code. Read after the build.
 HAS_CUDA = $(shell test -e $(RELEASE)/tests/double/libcuda.so.1 && echo yes)
@@ -11,6 +14,7 @@ UNBUILT = $(if $(HAS_CUDA),core/cuda/absent.c,$(WITHOUT_CUDA_UNBUILT))
 C_FILES = $(shell find include core sender plugin cli examples shims bench python tests -name '*.[ch]')
 
 .PHONY: all demo test test-c test-python test-conformance tested-release sanitized python lint format clean
+.PHONY: fuzz fuzzers
 .NOTPARALLEL:
 
 # $(call build,FOLDER,MESON OPTIONS)
@@ -43,7 +47,7 @@ tested-release: all
 
 sanitized:
 	@scripts/setup build test
-	$(call build,$(SANITIZED),$(SANITIZED_OPTIONS))
+	$(call build,$(SANITIZED),-Dtests=true $(SANITIZERS))
 
 test-python: python sanitized
 	REFIT_COMMAND=$(SANITIZED)/cli/refit $(VENV)/bin/python -m pytest -q
@@ -52,6 +56,21 @@ test-conformance: python tested-release
 	REFIT_BACKEND=host $(VENV)/bin/python -m pytest -q tests/conformance
 	$(if $(HAS_CUDA),REFIT_BACKEND=double $(VENV)/bin/python -m pytest -q tests/conformance, \
 		@echo "Skipping the suite on the driver double, which needs nvcc to build")
+
+fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+
+fuzzers: export CC := clang
+fuzzers:
+	@scripts/setup build fuzz
+	$(call build,$(FUZZ),-Dfuzz=true -Dcuda=disabled $(SANITIZERS))
+
+# A target starts from tests/fuzz/seeds/NAME and uses tests/fuzz/NAME.dict, where those exist.
+fuzz-%: fuzzers
+	mkdir -p $(FUZZ)/corpus/$*
+	$(FUZZ)/tests/fuzz/$* -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=1024 -timeout=10 \
+		-close_fd_mask=2 -verbosity=0 -print_final_stats=1 -artifact_prefix=$(FUZZ)/$*- \
+		$(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) \
+		$(FUZZ)/corpus/$* $(wildcard tests/fuzz/seeds/$*)
 
 $(VENV)/installed: requirements-dev.txt
 	@scripts/setup build test

@@ -8,6 +8,10 @@ project('librefit', 'c',
 cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wstrict-prototypes', '-Wvla', language: 'c')
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
+
 public_headers = include_directories('include')
 # A wheel holds the Python module and the command, each with the C code linked in.
 for_wheel = get_option('wheel')
@@ -23,6 +27,10 @@ else
   install_subdir('include/refit', install_dir: get_option('includedir'))
   subdir('examples')
   subdir('shims/llama_cpp')
+endif
+
+if get_option('fuzz') or get_option('tests')
+  subdir('tests/fuzz')
 endif
 
 if get_option('tests')

@@ -42,9 +42,8 @@ static bool map_descriptor(safetensors *file, int fd)
     struct stat status;
     if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
         return complain("%s is not a regular file", file->path);
-    if ((size_t)status.st_size < sizeof(uint64_t))
-        return complain("%s is truncated: it has only %jd bytes", file->path,
-                        (intmax_t)status.st_size);
+    if (status.st_size == 0)
+        return true; /* it cannot be mapped, and will not parse */
     void *mapping = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (mapping == MAP_FAILED)
         return complain_errno("cannot map %s", file->path);
@@ -53,8 +52,10 @@ static bool map_descriptor(safetensors *file, int fd)
     return true;
 }
 
-static bool parse_header(safetensors *file)
+bool safetensors_parse(safetensors *file)
 {
+    if (file->size < sizeof(uint64_t))
+        return complain("%s is truncated: it has only %zu bytes", file->path, file->size);
     if (file->size >= strlen(LFS_POINTER) &&
         memcmp(file->mapping, LFS_POINTER, strlen(LFS_POINTER)) == 0)
         return complain("%s is a Git LFS pointer, not the weights; run `git lfs pull`", file->path);
@@ -85,7 +86,7 @@ bool safetensors_open(safetensors *file, const char *path)
         return complain_errno("cannot open %s", path);
     bool mapped = map_descriptor(file, fd);
     close(fd);
-    return mapped && parse_header(file);
+    return mapped && safetensors_parse(file);
 }
 
 void safetensors_close(safetensors *file)

@@ -17,6 +17,9 @@ typedef struct safetensors {
 bool safetensors_open(safetensors *file, const char *path);
 void safetensors_close(safetensors *file);
 
+/* The part of opening that reads the header, given `path`, `mapping` and `size`. */
+bool safetensors_parse(safetensors *file);
+
 /* The piece borrows `name` and the file's mapping. */
 bool safetensors_piece(const safetensors *file, const char *name, refit_piece *piece);
 
