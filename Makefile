@@ -14,7 +14,7 @@ UNBUILT = $(if $(HAS_CUDA),core/cuda/absent.c,$(WITHOUT_CUDA_UNBUILT))
 C_FILES = $(shell find include core sender plugin cli examples shims bench python tests -name '*.[ch]')
 
 .PHONY: all demo test test-c test-python test-conformance tested-release sanitized python lint format clean
-.PHONY: fuzz fuzzers
+.PHONY: fuzz fuzzers test-aarch64 wheel
 .NOTPARALLEL:
 
 # $(call build,FOLDER,MESON OPTIONS)
@@ -57,6 +57,16 @@ test-conformance: python tested-release
 	$(if $(HAS_CUDA),REFIT_BACKEND=double $(VENV)/bin/python -m pytest -q tests/conformance, \
 		@echo "Skipping the suite on the driver double, which needs nvcc to build")
 
+# Only the copy code is built, so no library for aarch64 is needed but the C library.
+test-aarch64:
+	@scripts/setup aarch64
+	mkdir -p build/aarch64
+	aarch64-linux-gnu-gcc -std=c11 -D_GNU_SOURCE -O3 -fno-trapping-math -Wall -Wextra -static \
+		-DRF_KERNEL=rf_kernel_portable -Iinclude -Icore -Itests/c/bare -o build/aarch64/tests \
+		$(wildcard core/base/*.c core/copy/*.c core/layout/*.c) \
+		$(addprefix tests/c/,bare/main.c reference.c test_cast.c test_copy.c) -lm
+	qemu-aarch64 build/aarch64/tests
+
 fuzz: $(FUZZ_TARGETS:%=fuzz-%)
 
 fuzzers: export CC := clang
@@ -82,6 +92,9 @@ $(VENV)/installed: requirements-dev.txt
 python: $(VENV)/installed
 	. $(VENV)/bin/activate && pip install -q --no-build-isolation --no-deps \
 		--config-settings=build-dir=build/wheel .
+
+wheel: $(VENV)/installed
+	. $(VENV)/bin/activate && python scripts/make_wheel.py
 
 lint: python tested-release
 	@scripts/setup lint

@@ -1,6 +1,6 @@
 executable('refit',
   'checkpoint.c', 'main.c', 'mem.c', 'progress.c', 'push.c', 'safetensors.c',
   c_args: '-DREFIT_RELEASE="@0@"'.format(meson.project_version()),
-  dependencies: [static_sender, dependency('jansson')],
+  dependencies: [static_sender, jansson],
   install: true,
 )

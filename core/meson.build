@@ -3,8 +3,8 @@ subdir('cuda')
 core_needs = declare_dependency(
   include_directories: [public_headers, include_directories('.')],
   dependencies: [
-    dependency('libzmq'),
-    dependency('msgpack-c', 'msgpack'), # its name from 6.0 on, and before
+    zmq,
+    msgpack,
     dependency('threads'),
     cc.find_library('dl'),
     cuda_headers,

@@ -11,6 +11,7 @@ if not for_wheel
   plugin = shared_library('refit_plugin',
     link_whole: plugin_archive,
     dependencies: core,
+    version: meson.project_version(),
     install: true,
   )
 endif

@@ -11,13 +11,11 @@ sender_archive = static_library('refit_sender_objects',
 static_sender = declare_dependency(include_directories: public_headers, link_with: sender_archive)
 
 if not for_wheel
-  shared_sender = declare_dependency(
-    include_directories: public_headers,
-    link_with: shared_library('refit_sender',
-      link_whole: sender_archive,
-      dependencies: core,
-      version: meson.project_version(),
-      install: true,
-    ),
+  sender_library = shared_library('refit_sender',
+    link_whole: sender_archive,
+    dependencies: core,
+    version: meson.project_version(),
+    install: true,
   )
+  shared_sender = declare_dependency(include_directories: public_headers, link_with: sender_library)
 endif

@@ -9,6 +9,6 @@ foreach name, sources : fuzz_targets
     target_type: get_option('fuzz') ? 'executable' : 'static_library',
     include_directories: include_directories('../../cli', '../../plugin', '../../sender'),
     link_args: '-fsanitize=fuzzer',
-    dependencies: [core, static_sender, static_plugin, dependency('jansson')],
+    dependencies: [core, static_sender, static_plugin, jansson],
   )
 endforeach
