@@ -54,20 +54,29 @@ static bool open_single(checkpoint *model, const char *path)
     return true;
 }
 
+static bool parse_index(checkpoint *model, const char *path, FILE *stream)
+{
+    char start[64];
+    size_t size = fread(start, 1, sizeof start, stream), mark = strlen(BYTE_ORDER_MARK);
+    if (!check_not_lfs_pointer(path, start, size))
+        return false;
+    bool marked = size >= mark && memcmp(start, BYTE_ORDER_MARK, mark) == 0;
+    fseek(stream, marked ? (long)mark : 0, SEEK_SET);
+    json_error_t error;
+    model->index = json_loadf(stream, JSON_REJECT_DUPLICATES, &error);
+    if (!model->index)
+        return complain("%s is not valid JSON in UTF-8: line %d: %s", path, error.line, error.text);
+    return true;
+}
+
 static bool load_index(checkpoint *model, const char *path)
 {
     FILE *stream = fopen(path, "re");
     if (!stream)
         return complain_errno("cannot open %s", path);
-    char start[sizeof BYTE_ORDER_MARK] = "";
-    if (!fgets(start, sizeof start, stream) || strcmp(start, BYTE_ORDER_MARK) != 0)
-        rewind(stream);
-    json_error_t error;
-    model->index = json_loadf(stream, JSON_REJECT_DUPLICATES, &error);
+    bool parsed = parse_index(model, path, stream);
     fclose(stream);
-    if (!model->index)
-        return complain("%s is not valid JSON in UTF-8: line %d: %s", path, error.line, error.text);
-    return true;
+    return parsed;
 }
 
 static const safetensors *find_open(const checkpoint *model, const char *path)
@@ -117,25 +126,42 @@ static bool open_sharded(checkpoint *model, const char *path)
     return true;
 }
 
-static int is_weights(const struct dirent *entry)
+static int is_visible(const struct dirent *entry)
 {
-    return entry->d_name[0] != '.' && ends_with(entry->d_name, ".safetensors");
+    return entry->d_name[0] != '.';
 }
 
-static bool find_only_file(char path[PATH_MAX], const char *folder)
+static int is_weights(const struct dirent *entry)
+{
+    return is_visible(entry) && ends_with(entry->d_name, ".safetensors");
+}
+
+/* The folder must have one entry that `wanted` accepts. `otherwise` follows their number. */
+static bool find_only(char path[PATH_MAX], const char *folder, int (*wanted)(const struct dirent *),
+                      const char *otherwise)
 {
     struct dirent **entries;
-    int count = scandir(folder, &entries, is_weights, NULL);
+    int count = scandir(folder, &entries, wanted, NULL);
     if (count < 0)
         return complain_errno("cannot list %s", folder);
     bool found = count == 1 ? join(path, folder, strlen(folder), entries[0]->d_name)
-                            : complain("%s has %d .safetensors files and no " INDEX_NAME
-                                       "; name one file, or an index",
-                                       folder, count);
+                            : complain("%s has %d %s", folder, count, otherwise);
     for (int i = 0; i < count; i++)
         free(entries[i]);
     free(entries);
     return found;
+}
+
+static bool find_only_file(char path[PATH_MAX], const char *folder)
+{
+    if (!find_only(path, folder, is_weights,
+                   ".safetensors files and no " INDEX_NAME "; name one file, or an index"))
+        return false;
+    const char *count = strstr(strrchr(path, '/'), "-of-");
+    if (count && strtol(count + strlen("-of-"), NULL, 10) > 1)
+        return complain("%s is one shard of several; the others are missing, as is " INDEX_NAME,
+                        path);
+    return true;
 }
 
 static bool open_folder(checkpoint *model, const char *folder)
@@ -157,12 +183,33 @@ static bool open_folder(checkpoint *model, const char *folder)
     return true;
 }
 
-bool checkpoint_open(checkpoint *model, const char *path)
+static bool is_folder(const char *path)
 {
     struct stat status;
-    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
-        return open_folder(model, path);
-    return ends_with(path, ".json") ? open_sharded(model, path) : open_single(model, path);
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+/* A model's folder in the Hugging Face cache holds blobs, and a snapshot for each revision. */
+static bool open_folder_or_cache(checkpoint *model, const char *folder)
+{
+    char blobs[PATH_MAX], snapshots[PATH_MAX], snapshot[PATH_MAX];
+    if (!join(blobs, folder, strlen(folder), "blobs") ||
+        !join(snapshots, folder, strlen(folder), "snapshots"))
+        return false;
+    if (!is_folder(blobs) || !is_folder(snapshots))
+        return open_folder(model, folder);
+    return find_only(snapshot, snapshots, is_visible, "revisions; name the one to send") &&
+           open_folder(model, snapshot);
+}
+
+bool checkpoint_open(checkpoint *model, const char *path)
+{
+    bool whole = is_folder(path)            ? open_folder_or_cache(model, path)
+                 : ends_with(path, ".json") ? open_sharded(model, path)
+                                            : open_single(model, path);
+    for (size_t i = 0; whole && i < model->file_count; i++)
+        whole = safetensors_check_end(&model->files[i]);
+    return whole;
 }
 
 void checkpoint_close(checkpoint *model)

@@ -13,8 +13,9 @@ typedef struct checkpoint {
     size_t piece_count;
 } checkpoint;
 
-/* `path` is a safetensors file, an index, or a Hugging Face folder with one of those. Every tensor
- * is checked against its file's size here. Close it even after a failure. */
+/* `path` is a safetensors file, an index, a Hugging Face folder with one of those, or a model's
+ * folder in the Hugging Face cache. Every tensor is checked against its file's size here. Close it
+ * even after a failure. */
 bool checkpoint_open(checkpoint *model, const char *path);
 void checkpoint_close(checkpoint *model);
 

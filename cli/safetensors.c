@@ -52,13 +52,19 @@ static bool map_descriptor(safetensors *file, int fd)
     return true;
 }
 
+bool check_not_lfs_pointer(const char *path, const void *start, size_t size)
+{
+    if (size >= strlen(LFS_POINTER) && memcmp(start, LFS_POINTER, strlen(LFS_POINTER)) == 0)
+        return complain("%s is a Git LFS pointer, not the file itself; run `git lfs pull`", path);
+    return true;
+}
+
 bool safetensors_parse(safetensors *file)
 {
     if (file->size < sizeof(uint64_t))
         return complain("%s is truncated: it has only %zu bytes", file->path, file->size);
-    if (file->size >= strlen(LFS_POINTER) &&
-        memcmp(file->mapping, LFS_POINTER, strlen(LFS_POINTER)) == 0)
-        return complain("%s is a Git LFS pointer, not the weights; run `git lfs pull`", file->path);
+    if (!check_not_lfs_pointer(file->path, file->mapping, file->size))
+        return false;
     uint64_t length;
     memcpy(&length, file->mapping, sizeof length);
     length = le64toh(length);
@@ -149,5 +155,21 @@ bool safetensors_piece(const safetensors *file, const char *name, refit_piece *p
 
     *piece = refit_dense_piece(name, file->mapping + file->data_offset + begin, dtype,
                                (int32_t)ndim, shape, NULL, NULL);
+    return true;
+}
+
+bool safetensors_check_end(const safetensors *file)
+{
+    json_int_t last = 0;
+    for (void *at = json_object_iter(file->tensors); at;
+         at = json_object_iter_next(file->tensors, at)) {
+        const json_t *offsets = json_object_get(json_object_iter_value(at), "data_offsets");
+        json_int_t end = json_integer_value(json_array_get(offsets, 1));
+        last = end > last ? end : last;
+    }
+    uintmax_t expected = (uintmax_t)last + file->data_offset;
+    if (expected != file->size)
+        return complain("%s is damaged: its tensors end at byte %ju, but it has %zu", file->path,
+                        expected, file->size);
     return true;
 }

@@ -23,4 +23,10 @@ bool safetensors_parse(safetensors *file);
 /* The piece borrows `name` and the file's mapping. */
 bool safetensors_piece(const safetensors *file, const char *name, refit_piece *piece);
 
+/* The file must end with its last tensor. A download that was resumed wrongly is longer. */
+bool safetensors_check_end(const safetensors *file);
+
+/* `start` is the beginning of any file of a checkpoint. */
+bool check_not_lfs_pointer(const char *path, const void *start, size_t size);
+
 #endif

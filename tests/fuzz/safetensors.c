@@ -31,6 +31,7 @@ static void read_file(const uint8_t *bytes, size_t size)
             if (safetensors_piece(&file, json_object_iter_key(at), &piece))
                 check_inside(&file, &piece);
         }
+        safetensors_check_end(&file);
     }
     json_decref(file.tensors);
 }

@@ -1,4 +1,4 @@
-"""`refit push`, on checkpoints written by the safetensors library."""
+"""`refit push`, on checkpoints written by the safetensors library and by transformers."""
 
 import json
 import os
@@ -13,10 +13,12 @@ import pytest
 import torch
 from helpers import blank, eventually, exact, holds, model, poisoned, together, untouched, values
 from safetensors.torch import save_file
+from tiny_models import make_model, same
 
 REFIT = os.environ.get("REFIT_COMMAND", str(Path(sys.executable).with_name("refit")))
 SHAPES = {"a.weight": (33, 7), "b.wéight": (5,), "scalar": (), "empty": (0, 3)}
 INDEX = "model.safetensors.index.json"
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%b\nsize 9\n" % (b"0" * 64)
 
 
 def refit(*arguments, **options):
@@ -50,16 +52,26 @@ def as_single(folder, name="model.safetensors"):
     return folder
 
 
-def as_cache_links(folder):
-    snapshot = folder.parent / "snapshot"
-    snapshot.mkdir()
-    for number, path in enumerate(list(folder.iterdir())):
-        (snapshot / path.name).symlink_to(path.rename(folder / f"blob{number}"))
-    return snapshot
+def as_cache(folder):
+    """Lay the files out as huggingface_hub does, and return the model's folder."""
+    cache = folder.parent / "models--org--name"
+    snapshot = cache / "snapshots/0a1b2c"
+    snapshot.mkdir(parents=True)
+    blobs = folder.rename(cache / "blobs")
+    for number, path in enumerate(list(blobs.iterdir())):
+        path.rename(blobs / str(number))
+        (snapshot / path.name).symlink_to(f"../../blobs/{number}")
+    return cache
+
+
+def as_snapshot(folder):
+    return as_cache(folder) / "snapshots/0a1b2c"
 
 
 def as_saved_on_windows(folder):
-    text = json.dumps(json.loads((folder / INDEX).read_text()), indent="\t", ensure_ascii=False)
+    index = json.loads((folder / INDEX).read_text())
+    index["weight_map"] = dict(reversed(index["weight_map"].items()))
+    text = json.dumps(dict(reversed(index.items())), indent="\t", ensure_ascii=False)
     (folder / INDEX).write_text(text, encoding="utf-8-sig", newline="\r\n")
     return folder
 
@@ -67,19 +79,41 @@ def as_saved_on_windows(folder):
 @pytest.mark.parametrize(
     "arrange",
     [
-        *(as_single, as_cache_links, as_saved_on_windows),
+        *(as_single, as_saved_on_windows),
         lambda folder: f"{folder}/",
         lambda folder: folder / INDEX,
+        lambda folder: as_snapshot(folder) / INDEX,
         lambda folder: as_single(folder, "other.safetensors"),
+        lambda folder: as_single(folder, "model-00001-of-00001.safetensors"),
         lambda folder: as_single(folder) / "model.safetensors",
     ],
 )
-def test_checkpoints_as_they_are_saved(rig, folder, arrange):
+def test_ways_to_name_a_checkpoint(rig, folder, arrange):
     engine = blank(SHAPES)
     result = push(rig, arrange(folder), [rig.receiver(engine)])
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("version 1 is on 1 receiver:")
     assert holds(engine, 1)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize(
+    ("shard_size", "arrange"),
+    [
+        *(("1GB", arrange) for arrange in (Path, as_cache)),
+        *(("3KB", arrange) for arrange in (Path, as_cache, as_snapshot, as_saved_on_windows)),
+    ],
+)
+def test_checkpoints_as_transformers_saves_them(rig, tmp_path, tied, shard_size, arrange):
+    trained, engine = (make_model("llama", seed, tie_word_embeddings=tied) for seed in (1, 2))
+    folder = tmp_path / "modèle d'été" / "step 12"
+    trained.save_pretrained(folder, max_shard_size=shard_size)
+    files = [file.read_bytes() for file in folder.glob("*.safetensors")]
+    assert (len(files) > 1) == (shard_size == "3KB")
+    assert any(b"lm_head" in file for file in files) != tied
+    result = push(rig, arrange(folder), [rig.receiver(engine)])
+    assert (result.returncode, result.stderr) == (0, "")
+    assert same(engine.state_dict(), trained.state_dict())
 
 
 def test_every_type_at_any_alignment(rig, tmp_path):
@@ -106,6 +140,16 @@ def test_every_running_server_gets_it_with_the_options(rig, folder):
         assert holds(engine, 1)
 
 
+def refusal(rig, path):
+    """Check that the command fails before a server hears of it, and return its one line."""
+    receiver = rig.receiver(blank(SHAPES))
+    result = refit("push", path, rig.endpoint)
+    assert result.returncode == 1
+    assert (receiver.pull(wait=0), receiver.state) == (None, "empty")
+    (line,) = result.stderr.splitlines()
+    return line
+
+
 def header(text):
     return struct.pack("<Q", len(text)) + text.encode() + bytes(64)
 
@@ -121,7 +165,8 @@ def entry(dtype='"BF16"', shape="[2]", offsets="[0,4]"):
         ("model-0.safetensors", lambda data: data[:20], "truncated in its header"),
         ("model-0.safetensors", lambda data: b"", "only 0 bytes"),
         ("model-0.safetensors", lambda data: None, "No such file"),
-        ("model-0.safetensors", lambda _: b"version https://git-lfs.github.com/spec/v1\n", "LFS"),
+        ("model-0.safetensors", lambda _: LFS_POINTER, "Git LFS pointer"),
+        ("model-0.safetensors", lambda data: data[:-3] + data[-5:], "is damaged"),
         ("model-0.safetensors", lambda _: b"PK\x03\x04 a pickled checkpoint", "not a safetensors"),
         ("model-0.safetensors", lambda _: header("[" * 100000), "no valid safetensors header"),
         ("model-0.safetensors", lambda _: header("{}"), "does not hold 'a.weight'"),
@@ -131,6 +176,7 @@ def entry(dtype='"BF16"', shape="[2]", offsets="[0,4]"):
         ("model-0.safetensors", lambda _: entry(offsets="[-4,0]"), "does not match"),
         ("model-0.safetensors", lambda _: entry(offsets="[0]"), "malformed"),
         (INDEX, lambda data: data[:-5], "not valid JSON"),
+        (INDEX, lambda _: LFS_POINTER, "Git LFS pointer"),
         (INDEX, lambda _: b"{}", "no weight_map"),
         (INDEX, lambda _: None, "2 .safetensors files and no"),
         ("model.safetensors", lambda _: b"stale", "one is stale"),
@@ -143,12 +189,36 @@ def test_a_damaged_checkpoint_is_named_before_any_server_is_touched(
     path.touch()
     damaged = damage(path.read_bytes())
     path.unlink() if damaged is None else path.write_bytes(damaged)
-    receiver = rig.receiver(blank(SHAPES))
-    result = refit("push", folder, rig.endpoint)
-    assert result.returncode == 1
-    assert cause in result.stderr
-    assert len(result.stderr.splitlines()) == 1
-    assert (receiver.pull(wait=0), receiver.state) == (None, "empty")
+    assert cause in refusal(rig, folder)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda blob: os.truncate(blob, blob.stat().st_size - 1), "is truncated"),
+        (lambda blob: blob.write_bytes(LFS_POINTER), "Git LFS pointer"),
+        (Path.unlink, "No such file"),
+    ],
+)
+def test_a_bad_last_shard_in_the_cache_is_named(rig, tmp_path, damage, cause):
+    make_model("llama", 1).save_pretrained(tmp_path / "saved", max_shard_size="3KB")
+    cache = as_cache(tmp_path / "saved")
+    shard = max(cache.glob("snapshots/*/*.safetensors"))
+    damage(shard.resolve())
+    message = refusal(rig, cache)
+    assert str(shard) in message
+    assert cause in message
+
+
+def test_a_cache_with_two_revisions_is_ambiguous(rig, folder):
+    cache = as_cache(folder)
+    (cache / "snapshots/3d4e5f").mkdir()
+    assert "has 2 revisions" in refusal(rig, cache)
+
+
+def test_a_lone_shard_does_not_pass_for_a_checkpoint(rig, folder):
+    as_single(folder, "model-00001-of-00002.safetensors")
+    assert "one shard of several" in refusal(rig, folder)
 
 
 def test_a_mismatch_and_an_absent_server_are_failures(rig, folder):
