@@ -1,5 +1,5 @@
 nvcc = find_program('nvcc', required: get_option('cuda'))
-toolkit = dependency(nvcc.found() ? 'cuda' : '', required: get_option('cuda'), include_type: 'system')
+toolkit = dependency('cuda', required: get_option('cuda').require(nvcc.found()), include_type: 'system')
 if not toolkit.found()
   cuda_sources = files('absent.c')
   cuda_headers = declare_dependency(compile_args: '-DRF_WITHOUT_CUDA')
