@@ -25,6 +25,7 @@ EVERY_ORDER = [
     for order in itertools.permutations(("librefit", "torch", "zmq"))
 ]
 OPPOSITE_ORDERS = [("global", "zmq", "torch", "librefit"), ("global", "librefit", "torch", "zmq")]
+QUICK_BUILD = ("-Dcuda=disabled", "-Doptimization=0")
 PACKAGES = ("libzmq3-dev", "libmsgpack-dev", "libjansson-dev")
 
 Command = list[str | Path]
@@ -100,8 +101,8 @@ def from_wheel(folder: Path, orders: Orders) -> None:
     refit_in_python(folder, orders)
 
 
-def from_git(folder: Path, orders: Orders, cuda: bool) -> None:
-    options = [] if cuda else ["--config-settings=setup-args=-Dcuda=disabled"]
+def from_git(folder: Path, orders: Orders, meson_options: tuple[str, ...]) -> None:
+    options = (f"--config-settings=setup-args={option}" for option in meson_options)
     install(folder, *options, f"git+{ROOT.as_uri()}")
     refit_in_python(folder, orders)
 
@@ -160,13 +161,13 @@ def main() -> None:
     parser.add_argument(
         "--quick",
         action="store_true",
-        help="try two import orders, and build from git without CUDA",
+        help="try two import orders, and a lighter build from git",
     )
     quick = parser.parse_args().quick
-    orders = OPPOSITE_ORDERS if quick else EVERY_ORDER
+    orders, meson_options = (OPPOSITE_ORDERS, QUICK_BUILD) if quick else (EVERY_ORDER, ())
     checks = {
         "The wheel": lambda folder: from_wheel(folder, orders),
-        "pip install from git": lambda folder: from_git(folder, orders, cuda=not quick),
+        "pip install from git": lambda folder: from_git(folder, orders, meson_options),
         "C programs built with pkg-config": from_pkg_config,
         "A source install names the missing packages": without_libraries,
     }
