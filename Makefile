@@ -7,6 +7,8 @@ FUZZ := build/fuzz
 FUZZ_SECONDS ?= 60
 FUZZ_TARGETS = $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 VENV := build/venv
+# The environment has a newer meson, whose build folders the system's could not read.
+export PATH := $(subst $(abspath $(VENV))/bin:,,$(PATH))
 # The driver double is built only where the library has its CUDA code. Read after the build.
 HAS_CUDA = $(shell test -e $(RELEASE)/tests/double/libcuda.so.1 && echo yes)
 WITHOUT_CUDA_UNBUILT := tests/double/% $(filter-out %/absent.c,$(wildcard core/cuda/*.c))

@@ -118,7 +118,8 @@ def check_exports(headers: Path, libraries: Path) -> None:
 
 def from_pkg_config(folder: Path) -> None:
     run("make", "-C", ROOT)
-    run("meson", "install", "-C", ROOT / "build/release", "--no-rebuild", "--destdir", folder)
+    # This is `meson install`, by the meson that made the folder.
+    run("ninja", "-C", ROOT / "build/release", "install", env=os.environ | {"DESTDIR": str(folder)})
     (found,) = folder.rglob("librefit.pc")
     prefix = folder / run("pkg-config", "--variable=prefix", found).strip().lstrip("/")
 
