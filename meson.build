@@ -79,6 +79,7 @@ endif
 if get_option('tests')
   subdir('bench')
   subdir('tests/c')
+  subdir('tests/faults')
   if toolkit.found()
     subdir('tests/double')
   endif
