@@ -3,7 +3,7 @@ python = import('python').find_installation(pure: false)
 if meson.version().version_compare('>=1.3')
   python.extension_module('_native',
     'native/capsule.c', 'native/hooks.c', 'native/module.c', 'native/peer.c', 'native/plan.c', 'native/region.c', 'native/stash.c',
-    'native/tensors.c', 'native/usage.c',
+    'native/modules.c', 'native/tensors.c', 'native/usage.c',
     dependencies: [static_sender, static_plugin],
     link_args: '-Wl,--exclude-libs,ALL',
     limited_api: '3.10',

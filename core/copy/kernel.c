@@ -3,6 +3,7 @@
 
 #include "base/array.h"
 #include "copy/cast.h"
+#include "copy/digest.h"
 #include "copy/rearrange.h"
 #include "copy/scout.h"
 
@@ -18,7 +19,10 @@ enum {
     CHUNK_BYTES = 2 * LINE, /* small, so that prefetches, reads and writes stay interleaved */
     LONG_ROW_BYTES = 1024,  /* so long that its partial lines do not matter */
     TILE_SIDE = 64,
-    TILE_ELEMENTS = TILE_SIDE * TILE_SIDE
+    TILE_ELEMENTS = TILE_SIDE * TILE_SIDE,
+    /* A transposed source is read in this many runs of this many bytes at a time. */
+    PANEL_RUNS = 128,
+    PANEL_RUN_BYTES = 512
 };
 
 RF_TEMPLATE void stream_line(char *to, const char *from)
@@ -223,7 +227,7 @@ static rf_plane dense_plane(char *data, int64_t columns, refit_dtype dtype)
 }
 
 /* Copies at most TILE_ELEMENTS, passing each side that is not dense through a dense tile. */
-static void copy_tile(const rf_block *block)
+static uint64_t copy_tile(const rf_block *block, rf_scout *scout)
 {
     alignas(LINE) char gathered[TILE_ELEMENTS * sizeof(double)];
     alignas(LINE) char cast[TILE_ELEMENTS * sizeof(double)];
@@ -236,53 +240,110 @@ static void copy_tile(const rf_block *block)
         dense.to = dense_plane(cast, block->columns, block->to.dtype);
         dense.stream = false;
     }
-    copy_dense(&dense, &(rf_scout){0});
+    copy_dense(&dense, scout);
     if (!rf_plane_is_dense(&block->to))
         rf_rearrange(block->to, dense.to, block->rows, block->columns);
+    return 0;
 }
 
-/* Each column of a transposed tile is in a page of its own, which no hardware prefetcher follows.
- * A prefetch never faults, so this may run past the end of the plane. */
-RF_TEMPLATE void prefetch_later_tile(const rf_plane *plane, int64_t rows)
+/* At most that many rows and columns of a block, from a place in it. */
+static rf_block part_of(const rf_block *block, int64_t row, int64_t column, int64_t height,
+                        int64_t width)
 {
-    if (!rf_plane_is_transposed(plane, rows))
-        return;
-    for (int64_t column = (int64_t)2 * TILE_SIDE; column < (int64_t)3 * TILE_SIDE; column++) {
-        uintptr_t top = (uintptr_t)plane->data + (uintptr_t)(column * plane->step);
-        for (int64_t at = 0; at < RF_MIN(rows * plane->pitch, 8 * (int64_t)LINE) + LINE - 1;
-             at += LINE)
-            __builtin_prefetch((const void *)(top + (uintptr_t)at), 0, 2);
-    }
+    rf_block part = *block;
+    part.to.data = rf_element_at(&block->to, row, column);
+    part.from.data = rf_element_at(&block->from, row, column);
+    part.rows = RF_MIN(height, block->rows - row);
+    part.columns = RF_MIN(width, block->columns - column);
+    return part;
 }
 
-static void copy_strided(const rf_block *block)
+/* Copies dense columns to dense rows, a panel at a time. Each column of a panel is in a page of its
+ * own, which no hardware prefetcher follows, so the next is scouted while this one is written. */
+static void copy_transposed(const rf_block *block)
 {
-    bool square = rf_plane_is_transposed(&block->to, block->rows) ||
-                  rf_plane_is_transposed(&block->from, block->rows);
-    int64_t width = RF_MIN(block->columns, square ? TILE_SIDE : TILE_ELEMENTS);
-    int64_t height = TILE_ELEMENTS / width;
+    alignas(LINE) char turned[PANEL_RUN_BYTES * (PANEL_RUNS + RF_LINE)];
+    const int64_t size = block->from.pitch, height = PANEL_RUN_BYTES / size;
     for (int64_t row = 0; row < block->rows; row += height) {
-        for (int64_t column = 0; column < block->columns; column += width) {
-            rf_block tile = *block;
-            tile.to.data += row * tile.to.pitch + column * tile.to.step;
-            tile.from.data += row * tile.from.pitch + column * tile.from.step;
-            tile.rows = RF_MIN(height, block->rows - row);
-            tile.columns = RF_MIN(width, block->columns - column);
-            prefetch_later_tile(&tile.from, tile.rows);
-            prefetch_later_tile(&tile.to, tile.rows);
-            copy_tile(&tile);
+        for (int64_t column = 0; column < block->columns; column += PANEL_RUNS) {
+            rf_block panel = part_of(block, row, column, height, PANEL_RUNS);
+            rf_plane dense = {turned, PANEL_RUNS * size + LINE, size, block->from.dtype};
+            rf_rearrange(dense, panel.from, panel.rows, panel.columns);
+            panel.from = dense;
+
+            bool wraps = column + PANEL_RUNS >= block->columns;
+            rf_block next = part_of(block, wraps ? row + height : row,
+                                    wraps ? 0 : column + PANEL_RUNS, height, PANEL_RUNS);
+            rf_scout scout = next.rows > 0 ? rf_scout_of(rf_flipped(next)) : (rf_scout){0};
+            copy_dense(&panel, &scout);
         }
     }
 }
 
-void RF_KERNEL(const rf_block *blocks, size_t count)
+/* Calls `visit` on tiles of at most TILE_ELEMENTS, and adds up what it returns. */
+RF_TEMPLATE uint64_t visit_tiles(const rf_block *block, rf_scout *scout,
+                                 uint64_t (*visit)(const rf_block *tile, rf_scout *scout))
+{
+    bool square = rf_plane_is_transposed(&block->from, block->rows) ||
+                  (!block->hash && rf_plane_is_transposed(&block->to, block->rows));
+    int64_t width = RF_MIN(block->columns, square ? TILE_SIDE : TILE_ELEMENTS);
+    int64_t height = TILE_ELEMENTS / width;
+    uint64_t sum = 0;
+    for (int64_t row = 0; row < block->rows; row += height) {
+        for (int64_t column = 0; column < block->columns; column += width) {
+            rf_block tile = part_of(block, row, column, height, width);
+            sum += visit(&tile, scout);
+        }
+    }
+    return sum;
+}
+
+static bool turns_columns_to_rows(const rf_block *block)
+{
+    return rf_plane_is_dense(&block->to) && block->rows > 1 && block->columns > 1 &&
+           block->from.pitch == (int64_t)refit_dtype_size(block->from.dtype);
+}
+
+static void copy_block(const rf_block *block, rf_scout *scout)
+{
+    if (rf_plane_is_dense(&block->to) && rf_plane_is_dense(&block->from)) {
+        copy_dense(block, scout);
+        return;
+    }
+    rf_block flipped = rf_flipped(*block);
+    if (turns_columns_to_rows(block))
+        copy_transposed(block);
+    else if (turns_columns_to_rows(&flipped))
+        copy_transposed(&flipped);
+    else
+        visit_tiles(block, &(rf_scout){0}, copy_tile);
+}
+
+static uint64_t hash_tile(const rf_block *tile, rf_scout *scout)
+{
+    alignas(LINE) char values[TILE_ELEMENTS * sizeof(double)];
+    rf_block gathering = *tile, hashing = *tile;
+    gathering.to = hashing.from = dense_plane(values, tile->columns, tile->to.dtype);
+    copy_tile(&gathering, rf_block_is_scouted(tile) ? scout : &(rf_scout){0});
+    return rf_hash_rows(&hashing, &(rf_scout){0});
+}
+
+static uint64_t hash_block(const rf_block *block, rf_scout *scout)
+{
+    bool as_it_lies = rf_plane_is_dense(&block->from) && block->from.dtype == block->to.dtype;
+    return as_it_lies ? rf_hash_rows(block, scout) : visit_tiles(block, scout, hash_tile);
+}
+
+uint64_t RF_KERNEL(const rf_block *blocks, size_t count)
 {
     rf_scout scout = {.next = blocks, .end = blocks + count};
     rf_scout_advance(&scout, READ_AHEAD);
+    uint64_t sum = 0;
     for (const rf_block *block = blocks; block < blocks + count; block++) {
-        if (rf_plane_is_dense(&block->to) && rf_plane_is_dense(&block->from))
-            copy_dense(block, &scout);
+        if (block->hash)
+            sum += hash_block(block, &scout);
         else
-            copy_strided(block);
+            copy_block(block, &scout);
     }
+    return sum;
 }

@@ -17,6 +17,12 @@ typedef struct rf_plane {
     refit_dtype dtype;
 } rf_plane;
 
+static inline char *rf_element_at(const rf_plane *plane, int64_t row, int64_t column)
+{
+    return (char *)((uintptr_t)plane->data +
+                    (uintptr_t)(row * plane->pitch + column * plane->step));
+}
+
 static inline bool rf_plane_is_dense(const rf_plane *plane)
 {
     return plane->step == (int64_t)refit_dtype_size(plane->dtype);
@@ -31,9 +37,22 @@ typedef struct rf_block {
     rf_plane to, from;
     int64_t rows, columns;
     bool stream; /* write past the cache; the caller must then call rf_stream_fence */
+    bool hash;   /* write nothing: the destination's addresses number the places for a digest */
 } rf_block;
 
-typedef void rf_kernel(const rf_block *blocks, size_t count);
+/* The same elements, with rows for columns. */
+static inline rf_block rf_flipped(rf_block block)
+{
+    rf_block flipped = block;
+    flipped.to = (rf_plane){block.to.data, block.to.step, block.to.pitch, block.to.dtype};
+    flipped.from = (rf_plane){block.from.data, block.from.step, block.from.pitch, block.from.dtype};
+    flipped.rows = block.columns;
+    flipped.columns = block.rows;
+    return flipped;
+}
+
+/* Returns the sum of the hashes. */
+typedef uint64_t rf_kernel(const rf_block *blocks, size_t count);
 
 rf_kernel rf_kernel_portable;
 

@@ -2,96 +2,119 @@
 #ifndef RF_REARRANGE_H
 #define RF_REARRANGE_H
 
+#include "base/array.h"
 #include "copy/kernel.h"
 
 #include <string.h>
 
 #ifdef __x86_64__
-#include <emmintrin.h>
+#include <immintrin.h>
 
-RF_TEMPLATE __m128i rf_zip(__m128i a, __m128i b, bool high, int64_t size)
+#if defined(__AVX512F__)
+typedef __m512i rf_vector;
+#define RF_UNPACK(half, bits) _mm512_unpack##half##_epi##bits
+#elif defined(__AVX2__)
+typedef __m256i rf_vector;
+#define RF_UNPACK(half, bits) _mm256_unpack##half##_epi##bits
+#else
+typedef __m128i rf_vector;
+#define RF_UNPACK(half, bits) _mm_unpack##half##_epi##bits
+#endif
+
+#define RF_LANE 16 /* bytes: no zip crosses from one lane of a vector to another */
+
+RF_TEMPLATE rf_vector rf_zip(rf_vector a, rf_vector b, bool high, int64_t size)
 {
     if (size == 1)
-        return high ? _mm_unpackhi_epi8(a, b) : _mm_unpacklo_epi8(a, b);
+        return high ? RF_UNPACK(hi, 8)(a, b) : RF_UNPACK(lo, 8)(a, b);
     if (size == 2)
-        return high ? _mm_unpackhi_epi16(a, b) : _mm_unpacklo_epi16(a, b);
+        return high ? RF_UNPACK(hi, 16)(a, b) : RF_UNPACK(lo, 16)(a, b);
     if (size == 4)
-        return high ? _mm_unpackhi_epi32(a, b) : _mm_unpacklo_epi32(a, b);
-    return high ? _mm_unpackhi_epi64(a, b) : _mm_unpacklo_epi64(a, b);
+        return high ? RF_UNPACK(hi, 32)(a, b) : RF_UNPACK(lo, 32)(a, b);
+    return high ? RF_UNPACK(hi, 64)(a, b) : RF_UNPACK(lo, 64)(a, b);
 }
 
-/* Transposes a square whose side is one vector. Zipping each row of the top half with its twin in
- * the bottom half, as many times as the side has factors of two, does that. */
-RF_TEMPLATE void rf_transpose_square(char *to, int64_t to_pitch, const char *from,
-                                     int64_t from_pitch, int64_t size)
+RF_TEMPLATE __m128i rf_lane_of(rf_vector vector, int lane)
 {
-    const int64_t side = 16 / size;
-    __m128i rows[16], zipped[16];
+#if defined(__AVX512F__)
+    return lane == 0   ? _mm512_castsi512_si128(vector)
+           : lane == 1 ? _mm512_extracti32x4_epi32(vector, 1)
+           : lane == 2 ? _mm512_extracti32x4_epi32(vector, 2)
+                       : _mm512_extracti32x4_epi32(vector, 3);
+#elif defined(__AVX2__)
+    return lane == 0 ? _mm256_castsi256_si128(vector) : _mm256_extracti128_si256(vector, 1);
+#else
+    (void)lane;
+    return vector;
+#endif
+}
+
+/* Transposes a strip that is a vector long and a lane wide. Each lane holds a square, and zipping
+ * each of the first half of the vectors with its twin in the second half, as many times as the
+ * square's side has factors of two, transposes them all. */
+RF_TEMPLATE void rf_transpose_strip(char *to, int64_t to_pitch, const char *from, int64_t from_step,
+                                    int64_t size)
+{
+    const int64_t side = RF_LANE / size;
+    rf_vector runs[RF_LANE], zipped[RF_LANE];
 #pragma GCC unroll 16
     for (int64_t i = 0; i < side; i++)
-        rows[i] = _mm_loadu_si128((const void *)(from + i * from_pitch));
+        memcpy(&runs[i], from + i * from_step, sizeof(rf_vector));
 #pragma GCC unroll 4
     for (int round = 0; round < __builtin_ctzll((uint64_t)side); round++) {
 #pragma GCC unroll 16
         for (int64_t i = 0; i < side; i++)
-            zipped[i] = rf_zip(rows[i / 2], rows[(i + side) / 2], i % 2, size);
+            zipped[i] = rf_zip(runs[i / 2], runs[(i + side) / 2], i % 2, size);
 #pragma GCC unroll 16
         for (int64_t i = 0; i < side; i++)
-            rows[i] = zipped[i];
+            runs[i] = zipped[i];
     }
+#pragma GCC unroll 4
+    for (int lane = 0; lane < (int)sizeof(rf_vector) / RF_LANE; lane++)
 #pragma GCC unroll 16
-    for (int64_t i = 0; i < side; i++)
-        _mm_storeu_si128((void *)(to + i * to_pitch), rows[i]);
+        for (int64_t i = 0; i < side; i++)
+            _mm_storeu_si128((void *)(to + (lane * side + i) * to_pitch),
+                             rf_lane_of(runs[i], lane));
 }
 
-/* Moves as many whole squares as fit, and returns their side, or 0 if the planes do not allow it.
- */
-RF_TEMPLATE int64_t rf_move_squares(rf_plane to, rf_plane from, int64_t rows, int64_t columns,
-                                    int64_t size)
+/* Moves dense columns to dense rows, in strips that overlap at the edges. False if the planes are
+ * of another sort, or too small. */
+RF_TEMPLATE bool rf_move_strips(rf_plane to, rf_plane from, int64_t rows, int64_t columns,
+                                int64_t size)
 {
-    const int64_t side = 16 / size;
-    bool reads_columns = to.step == size && from.pitch == size;
-    if (!reads_columns && !(to.pitch == size && from.step == size))
-        return 0;
-    for (int64_t row = 0; row + side <= rows; row += side)
-        for (int64_t column = 0; column + side <= columns; column += side)
-            rf_transpose_square(to.data + row * to.pitch + column * to.step,
-                                reads_columns ? to.pitch : to.step,
-                                from.data + row * from.pitch + column * from.step,
-                                reads_columns ? from.step : from.pitch, size);
-    return side;
+    const int64_t length = (int64_t)sizeof(rf_vector) / size, width = RF_LANE / size;
+    if (to.step != size || from.pitch != size || rows < length || columns < width)
+        return false;
+    for (int64_t next_column = 0; next_column < columns; next_column += width) {
+        int64_t column = RF_MIN(next_column, columns - width);
+        for (int64_t next_row = 0; next_row < rows; next_row += length) {
+            int64_t row = RF_MIN(next_row, rows - length);
+            rf_transpose_strip(to.data + row * to.pitch + column * size, to.pitch,
+                               from.data + row * size + column * from.step, from.step, size);
+        }
+    }
+    return true;
 }
 #else
-#define rf_move_squares(...) 0
+#define rf_move_strips(...) false
 #endif
 
 RF_TEMPLATE void rf_move_elements(rf_plane to, rf_plane from, int64_t rows, int64_t columns,
                                   int64_t size)
 {
-    int64_t side = rf_move_squares(to, from, rows, columns, size);
-    int64_t moved_rows = side ? rows - rows % side : 0;
-    int64_t moved_columns = side ? columns - columns % side : 0;
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t column = row < moved_rows ? moved_columns : 0; column < columns; column++)
-            memcpy(to.data + row * to.pitch + column * to.step,
-                   from.data + row * from.pitch + column * from.step, (size_t)size);
+    if (rf_move_strips(to, from, rows, columns, size))
+        return;
+    rf_block block = {.to = to, .from = from, .rows = rows, .columns = columns};
+    if (rf_plane_is_transposed(&to, rows) || rf_plane_is_transposed(&from, rows))
+        block = rf_flipped(block); /* to go through the strided side in its own order */
+    for (int64_t row = 0; row < block.rows; row++)
+        for (int64_t column = 0; column < block.columns; column++)
+            memcpy(rf_element_at(&block.to, row, column), rf_element_at(&block.from, row, column),
+                   (size_t)size);
 }
 
-static inline rf_plane rf_transposed(rf_plane plane)
-{
-    return (rf_plane){plane.data, plane.step, plane.pitch, plane.dtype};
-}
-
-/* It goes through the strided side in that side's own order. */
 static inline void rf_rearrange(rf_plane to, rf_plane from, int64_t rows, int64_t columns)
 {
-    if (rf_plane_is_transposed(&to, rows) || rf_plane_is_transposed(&from, rows)) {
-        int64_t old_rows = rows;
-        rows = columns;
-        columns = old_rows;
-        to = rf_transposed(to);
-        from = rf_transposed(from);
-    }
     size_t size = refit_dtype_size(to.dtype);
     if (size == 1)
         rf_move_elements(to, from, rows, columns, 1);

@@ -16,14 +16,26 @@ typedef struct rf_scout {
 /* Long runs into the cache are best left to memcpy, which need not read the lines it fills. */
 static inline bool rf_block_suits_memcpy(const rf_block *block)
 {
-    return !block->stream && block->to.dtype == block->from.dtype &&
+    return !block->stream && !block->hash && block->to.dtype == block->from.dtype &&
            block->columns * block->to.step >= 16384;
 }
 
 static inline bool rf_block_is_scouted(const rf_block *block)
 {
-    return rf_plane_is_dense(&block->to) && rf_plane_is_dense(&block->from) &&
+    return (block->hash || rf_plane_is_dense(&block->to)) && rf_plane_is_dense(&block->from) &&
            !rf_block_suits_memcpy(block);
+}
+
+/* A scout of just that block's source, which must be dense. */
+static inline rf_scout rf_scout_of(rf_block block)
+{
+    uintptr_t start = (uintptr_t)block.from.data;
+    int64_t row_bytes = block.columns * block.from.step;
+    return (rf_scout){.at = start,
+                      .row_end = start + (uintptr_t)row_bytes,
+                      .row_bytes = row_bytes,
+                      .pitch = block.from.pitch,
+                      .rows_left = block.rows - 1};
 }
 
 RF_TEMPLATE bool rf_scout_next_row(rf_scout *scout)
@@ -31,18 +43,18 @@ RF_TEMPLATE bool rf_scout_next_row(rf_scout *scout)
     if (scout->rows_left > 0) {
         scout->rows_left--;
         scout->row_end += (uintptr_t)scout->pitch;
-    } else {
-        while (scout->next != scout->end && !rf_block_is_scouted(scout->next))
-            scout->next++;
-        if (scout->next == scout->end)
-            return false;
-        const rf_block *block = scout->next++;
-        scout->row_bytes = block->columns * block->from.step;
-        scout->pitch = block->from.pitch;
-        scout->rows_left = block->rows - 1;
-        scout->row_end = (uintptr_t)block->from.data + (uintptr_t)scout->row_bytes;
+        scout->at = scout->row_end - (uintptr_t)scout->row_bytes;
+        return true;
     }
-    scout->at = scout->row_end - (uintptr_t)scout->row_bytes;
+    const rf_block *block = scout->next, *end = scout->end;
+    while (block != end && !rf_block_is_scouted(block))
+        block++;
+    scout->next = block;
+    if (block == end)
+        return false;
+    *scout = rf_scout_of(*block);
+    scout->next = block + 1;
+    scout->end = end;
     return true;
 }
 

@@ -35,6 +35,30 @@ static int by_to_stride(const void *a, const void *b)
     return RF_ORDER(((const rf_copy_dim *)a)->to_stride, ((const rf_copy_dim *)b)->to_stride);
 }
 
+static int by_from_stride(const void *a, const void *b)
+{
+    return RF_ORDER(((const rf_copy_dim *)a)->from_stride, ((const rf_copy_dim *)b)->from_stride);
+}
+
+/* Puts the destination's order first, but for the source's innermost dimension, which comes second:
+ * a kernel sees only those two. */
+static void order_for_writing(rf_copy_dim *dims, int count)
+{
+    qsort(dims, (size_t)count, sizeof *dims, by_to_stride);
+    for (int i = 2; i < count; i++) {
+        rf_copy_dim second = dims[1];
+        if (dims[i].from_stride < RF_MIN(dims[0].from_stride, second.from_stride)) {
+            dims[1] = dims[i];
+            dims[i] = second;
+        }
+    }
+}
+
+static void order_for_reading(rf_copy_dim *dims, int count)
+{
+    qsort(dims, (size_t)count, sizeof *dims, by_from_stride);
+}
+
 /* Joins neighbours that continue one another on both sides, and returns the new count. */
 static int join_dims(rf_copy_dim *dims, int count)
 {
@@ -54,16 +78,16 @@ static bool holds(rf_side side, const rf_box *box)
     return !side.piece || rf_box_contains(&side.piece->box, box);
 }
 
-refit_status rf_table_add(rf_table *table, const rf_box *box, rf_side to, rf_side from,
-                          refit_error *error)
+static refit_status add_copy(rf_table *table, const rf_box *box, rf_side to, rf_side from,
+                             void (*order)(rf_copy_dim *dims, int count), refit_error *error)
 {
     if (!holds(to, box) || !holds(from, box))
         return rf_fail(error, REFIT_INVALID, "a copy of %s leaves its piece",
                        rf_box_format(box).text);
     rf_copy_dim dims[REFIT_MAX_DIMS];
     int count = list_dims(box, to, from, dims);
-    if (to.piece && from.piece) /* with no stream to agree on, write in memory order */
-        qsort(dims, (size_t)count, sizeof *dims, by_to_stride);
+    if (order)
+        order(dims, count);
     count = join_dims(dims, count);
 
     rf_copy copy = {
@@ -89,13 +113,21 @@ refit_status rf_table_add(rf_table *table, const rf_box *box, rf_side to, rf_sid
     return REFIT_OK;
 }
 
+refit_status rf_table_add(rf_table *table, const rf_box *box, rf_side to, rf_side from,
+                          refit_error *error)
+{
+    bool has_stream = !to.piece || !from.piece; /* whose order both its ends must agree on */
+    return add_copy(table, box, to, from, has_stream ? NULL : order_for_writing, error);
+}
+
 refit_status rf_table_for_digest(rf_table *table, const rf_piece *piece, const rf_box *box,
                                  refit_dtype dtype, refit_error *error)
 {
     int64_t origin[REFIT_MAX_DIMS] = {0}, stride[REFIT_MAX_DIMS];
     rf_piece whole = {.dtype = dtype, .box = {box->ndim, origin, piece->shape}, .stride = stride};
     rf_dense_strides(&whole.box, stride);
-    return rf_table_add(table, box, rf_piece_side(&whole, 0), rf_local_side(piece), error);
+    return add_copy(table, box, rf_piece_side(&whole, 0), rf_local_side(piece), order_for_reading,
+                    error);
 }
 
 const rf_copy *rf_table_find(const rf_table *table, uint64_t position)

@@ -1,6 +1,8 @@
 #include "copy/walk.h"
 
 #define BATCH_BLOCKS 64
+#define BAND_ROWS 256
+#define LARGE_BAND_BYTES (UINT64_C(8) << 20)
 
 /* The largest block that starts at the copy's element `first` and has at most `count` elements. */
 static rf_block block_at(const rf_run *run, const rf_copy *copy, int64_t first, int64_t count)
@@ -28,6 +30,25 @@ static rf_block block_at(const rf_run *run, const rf_copy *copy, int64_t first, 
         block.from.pitch = rows->from_stride;
     }
     return block;
+}
+
+uint64_t rf_walk_cut(const rf_run *run, uint64_t position)
+{
+    if (position >= run->end)
+        return run->end;
+    const rf_copy *copy = rf_table_find(run->table, position);
+    if (copy->ndim < 2)
+        return position;
+    const rf_copy_dim *rows = run->table->dims.items + copy->first_dim + copy->ndim - 2;
+    const rf_copy_dim *columns = rows + 1;
+    bool transposed =
+        rows->from_stride < columns->from_stride || rows->to_stride < columns->to_stride;
+    if (!transposed || rows->extent < RF_TABLE_ALIGN)
+        return position;
+    uint64_t row_bytes = (uint64_t)columns->extent * refit_dtype_size(copy->to_dtype);
+    uint64_t band =
+        row_bytes * (row_bytes * BAND_ROWS > LARGE_BAND_BYTES ? RF_TABLE_ALIGN : BAND_ROWS);
+    return RF_MAX(position - (position - copy->position) % band, run->begin);
 }
 
 void rf_walk(const rf_run *run, rf_block_visitor *visit, void *context)

@@ -10,4 +10,8 @@ typedef void rf_block_visitor(void *context, rf_block *blocks, size_t count);
 
 void rf_walk(const rf_run *run, rf_block_visitor *visit, void *context);
 
+/* Where to cut a run, at or before `position`, to share it among threads. A transposed copy is cut
+ * between bands of many rows, since a few rows would use only a little of each cache line. */
+uint64_t rf_walk_cut(const rf_run *run, uint64_t position);
+
 #endif

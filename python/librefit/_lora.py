@@ -8,7 +8,7 @@ import torch
 
 from librefit import _dtensor, _storage, _transformers, _wrappers
 from librefit._errors import UsageError
-from librefit._pieces import add_own_tensors, tensors_of
+from librefit._modules import own_tensors, tensors_of
 from librefit._stream import Stream
 
 _Stream: TypeAlias = Iterator[tuple[str, torch.Tensor]]
@@ -60,7 +60,7 @@ def _base_tensors(module: Any, prefix: str) -> _Stream:
     """Yield the tensors as they would be named without PEFT, and unmerged."""
     while _is_adapted(module):
         module = module.base_layer if "base_layer" in module._modules else module.original_module
-    yield from add_own_tensors(module, prefix, {}).items()
+    yield from own_tensors(module, prefix).items()
     for child, child_prefix in _children(module, prefix):
         yield from _base_tensors(child, child_prefix)
 
@@ -76,7 +76,7 @@ def _merged(
     if _is_adapted(module):
         yield from ((prefix + name, tensor.detach()) for name, tensor in merge(module).items())
         return
-    for name, tensor in add_own_tensors(module, prefix, {}).items():
+    for name, tensor in own_tensors(module, prefix).items():
         if id(tensor) not in sent:
             sent.add(id(tensor))
             yield name, gather(tensor)

@@ -10,7 +10,7 @@ import torch
 from librefit import _wrappers
 from librefit._errors import UsageError
 from librefit._megatron_names import MODEL_TYPES, VOCABULARY, Cut, Names
-from librefit._pieces import merge_stages, tensors_of
+from librefit._modules import merge_stages, tensors_of
 from librefit._shards import USE_A_STREAM, Adapted, Part, Shard, chunk
 
 # Options under which the checkpoint's tensors are not the views that are cut here.

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import Literal, Protocol, TypeAlias
 
-from torch import Tensor
+from torch import Tensor, nn
 
 # name, local view, shape of the whole tensor, offset of the view in it
 InPlace: TypeAlias = tuple[str, Tensor, tuple[int, ...], tuple[int, ...]]
@@ -16,6 +16,8 @@ Offered: TypeAlias = tuple[str, list[int], int]
 Row: TypeAlias = tuple[dict[str, int], str, int, int, int]
 # bytes by route, version, bytes, seconds, staging bytes, receivers, why, seconds by phase
 Figures: TypeAlias = tuple[dict[str, int], int, int, float, int, int, str, dict[str, float]]
+# A module: its type, its tensors' names, each child's name and outline, and None.
+Outline: TypeAlias = tuple[type | str | None, ...]
 
 class Hooks(Protocol):
     """The C API's hooks. A sender's also have `next`, and a receiver's `announce` and `load`."""
@@ -38,6 +40,11 @@ def fingerprint(tensors: list[Tensor], hints: bytes, /) -> bytes:
 
     `hints` may hold two addresses for each tensor, which are prefetched.
     """
+
+def walk(
+    module: nn.Module, preparation: Callable[[type], Callable[[nn.Module], object] | None] | None, /
+) -> tuple[Outline, list[Tensor]]:
+    """`preparation` gives what to call on a module first. Without it, children are left out."""
 
 class Peer:
     """`role` is a receiver's (engine, whether it loads) or a sender's (receivers, bucket_bytes)."""

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import torch
 
-from librefit import _wrappers
 from librefit._delivery import Delivery
 from librefit._errors import UsageError
+from librefit._modules import merge_stages, tensors_of
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -74,52 +74,3 @@ def resolve_stages(source: Any) -> Mapping[str, torch.Tensor] | Iterable[Any]:
     if isinstance(weights, list | tuple) and weights and isinstance(weights[0], torch.nn.Module):
         return merge_stages(map(tensors_of, weights))
     return weights
-
-
-def tensors_of(module: object) -> dict[str, torch.Tensor]:
-    if not isinstance(module, torch.nn.Module):
-        raise UsageError(f"expected a module, not {type(module).__name__}")
-    tensors: dict[str, torch.Tensor] = {}
-    _collect(module, "", tensors)
-    return tensors
-
-
-def merge_stages(stages: Iterable[Mapping[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
-    """Join the tensors of the pipeline stages that one rank holds."""
-    merged: dict[str, torch.Tensor] = {}
-    for stage in stages:
-        for name in merged.keys() & stage.keys():
-            if merged[name] is not stage[name]:
-                raise UsageError(
-                    f"two modules each have their own '{name}'; "
-                    "pipeline stages must keep the whole model's names"
-                )
-        merged.update(stage)
-    return merged
-
-
-def _collect(module: torch.nn.Module, prefix: str, tensors: dict[str, torch.Tensor]) -> None:
-    """Add the parameters and persistent buffers, under every name that they have.
-
-    This is not `state_dict`, whose hooks may return copies: writes to those would be lost.
-    """
-    kind: type = type(module)
-    is_fsdp, wrapped = _wrappers.traits(kind)
-    if is_fsdp:
-        module.reshard()  # type: ignore[operator]  # FSDP2's gathered copies may be rounded
-    add_own_tensors(module, prefix, tensors)
-    for name, child in module._modules.items():
-        if child is not None:
-            _collect(child, prefix if name == wrapped else f"{prefix}{name}.", tensors)
-
-
-def add_own_tensors(
-    module: torch.nn.Module, prefix: str, tensors: dict[str, torch.Tensor]
-) -> dict[str, torch.Tensor]:
-    for name, parameter in module._parameters.items():
-        if parameter is not None:
-            tensors[prefix + name] = parameter
-    for name, buffer in module._buffers.items():
-        if buffer is not None and name not in module._non_persistent_buffers_set:
-            tensors[prefix + name] = buffer
-    return tensors

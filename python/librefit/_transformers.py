@@ -15,7 +15,7 @@ import torch
 
 from librefit import _storage, _wrappers
 from librefit._errors import UsageError
-from librefit._pieces import tensors_of
+from librefit._modules import tensors_of
 from librefit._shards import USE_A_STREAM, Adapted, Part, Shard, cut
 
 Shapes: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]

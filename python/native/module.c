@@ -127,6 +127,7 @@ PyMODINIT_FUNC PyInit__native(void)
                                       {"memory_report", native_memory_report, METH_O, NULL},
                                       {"capsule", native_capsule, METH_VARARGS, NULL},
                                       {"dtype", native_dtype, METH_O, NULL},
+                                      {"walk", native_walk, METH_VARARGS, NULL},
                                       {0}};
     static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0}};
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "librefit._native",

@@ -39,6 +39,9 @@ bool native_read_piece(PyObject *item, refit_piece *piece);
  * with PyMem_Free. */
 refit_piece *native_pieces(PyObject *list, size_t *count);
 
+/* modules.c */
+PyObject *native_walk(PyObject *self, PyObject *arguments);
+
 /* capsule.c */
 PyObject *native_capsule(PyObject *module, PyObject *arguments);
 

@@ -41,6 +41,19 @@ static rf_table table_for(const view *from, const view *to)
     return table;
 }
 
+static uint64_t digest_box(rf_executor *executor, const view *v, const rf_box *box,
+                           refit_dtype dtype)
+{
+    rf_layout layout = {0};
+    cr_assert_eq(rf_layout_append(&layout, &v->piece, NULL), REFIT_OK);
+    const rf_piece *piece = layout.pieces.items;
+    uint64_t digest = 0;
+    cr_assert_eq(executor->digest(executor, piece, box ? box : &piece->box, dtype, &digest, NULL),
+                 REFIT_OK);
+    rf_layout_free(&layout);
+    return digest;
+}
+
 static void check_random_copy(rf_executor *executor, int seed, int64_t most_elements)
 {
     seed_random((uint64_t)seed);
@@ -56,6 +69,8 @@ static void check_random_copy(rf_executor *executor, int seed, int64_t most_elem
         run.end = RF_MIN(run.begin + lines * RF_TABLE_ALIGN, table.end);
         cr_assert_eq(executor->run(executor, &run, NULL), REFIT_OK);
     }
+    cr_assert_eq(digest_box(executor, &from, NULL, to.piece.dtype),
+                 digest_box(executor, &to, NULL, to.piece.dtype), "seed %d", seed);
     cr_assert(view_check_and_reset(&to, 7, from.piece.dtype), "seed %d", seed);
     rf_table_free(&table);
     free(from.buffer);
@@ -76,14 +91,8 @@ Test(copy, any_view_to_any_other_in_any_ranges)
 
 static uint64_t digest_rows(rf_executor *executor, const view *v, int64_t first, int64_t count)
 {
-    rf_layout layout = {0};
-    cr_assert_eq(rf_layout_append(&layout, &v->piece, NULL), REFIT_OK);
     rf_box rows = {2, (int64_t[]){first, 0}, (int64_t[]){count, v->piece.extent[1]}};
-    uint64_t digest = 0;
-    cr_assert_eq(executor->digest(executor, layout.pieces.items, &rows, REFIT_F32, &digest, NULL),
-                 REFIT_OK);
-    rf_layout_free(&layout);
-    return digest;
+    return digest_box(executor, v, &rows, REFIT_F32);
 }
 
 Test(copy, digests_ignore_tiling_and_strides_but_not_values_or_places)

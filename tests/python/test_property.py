@@ -10,9 +10,12 @@ from helpers import (
     OTHERS,
     awkward_floats,
     bits,
+    blank,
     cut,
     exact,
+    model,
     poisoned,
+    together,
     untouched,
     update,
     values,
@@ -90,6 +93,24 @@ def test_any_layout_to_any_other(rig, seed):
 @pytest.mark.parametrize("seed", range(150, 190))
 def test_any_layout_to_any_other_over_the_network(rig, network, seed):
     update_random_layouts(rig, random.Random(seed), 0.5, {"network"})
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, *FLOATS])
+@pytest.mark.parametrize("turned", ["source", "destination"])
+def test_large_transposed_views(rig, route, turned, dtype):
+    """Several bands of rows, with ragged edges, beside an axis that is permuted too."""
+    shapes = {"matrix": (1237, 1100), "stack": (300, 3, 530)}
+
+    def turn(tensor):
+        return tensor.transpose(0, -1).contiguous().transpose(0, -1)
+
+    source = model(shapes, dtype=torch.float32 if dtype in FLOATS else dtype)
+    destination = blank(shapes, dtype)
+    side = source if turned == "source" else destination
+    side.update({name: turn(tensor) for name, tensor in side.items()})
+    sender, receiver = rig.sender(source, route, bucket_bytes=None), rig.receiver(destination)
+    assert together(lambda: sender.push(verify=True), receiver.pull)[0].version == 1
+    assert all(exact(destination[name], source[name].to(dtype)) for name in shapes)
 
 
 @pytest.mark.parametrize("to", FLOATS)
