@@ -2,11 +2,11 @@
 
 from statistics import median
 
-from bench import ranks
+from bench import teams
 from bench.figures import record, record_ratio
 from bench.methods import PEERS
-from bench.models import TRAINING
 from bench.options import Options, measure_each
+from bench.workloads import TRAINING
 
 
 def compare(options: Options) -> None:
@@ -18,17 +18,15 @@ def compare(options: Options) -> None:
 
 def _measure(options: Options, method: str) -> float:
     offloader = "pinned-params" if method in PEERS else "librefit"
-    match = ranks.Match(options, TRAINING.scaled(options.scale), method, offloader)
-    with ranks.start(match) as pair:
-        pair.trainer.call("add_optimizer")
-        pair.trainer.call("add_offloader")
-        _cycle(pair, 1)
-        seconds = median(_cycle(pair, version) for version in options.versions(2))
+    with teams.in_python(options, TRAINING.scaled(options.scale), [method]) as team:
+        team.trainers[0].call("add_offloader", offloader, options.folder, True)
+        _cycle(team, method, 1)
+        seconds = median(_cycle(team, method, version) for version in options.versions(2))
     record(f"{offloader} with {method}", 1e3 * seconds, "ms")
     return seconds
 
 
-def _cycle(pair: ranks.Pair, version: int) -> float:
-    timing = pair.refit(version, "cycle")
-    pair.trainer.call("check_cycle", version)
-    return timing.seconds
+def _cycle(team: teams.Team, method: str, version: int) -> float:
+    lap = team.refit(method, version, "cycle")
+    team.trainers[0].call("check_cycle")
+    return lap.seconds

@@ -32,12 +32,21 @@ def _kibibytes(file: str, *fields: str) -> int:
 
 class Host:
     name = "cpu"
+    large_copy_bytes = 256 << 20
 
     def __init__(self) -> None:
         self._cores = len(os.sched_getaffinity(0))
         self._pool = ThreadPoolExecutor(self._cores)
         # A tensor's handle is then plain bytes, as on a GPU, rather than a descriptor.
         torch.multiprocessing.set_sharing_strategy("file_system")
+
+    def take_place(self, rank: int, ranks: int) -> None:
+        """Take this rank's share of the machine. The two sides mostly work in turn."""
+        torch.set_num_threads(max(1, self._cores // ranks))
+
+    def backend(self, ranks: int) -> str:
+        """For torch.distributed."""
+        return "gloo"
 
     def synchronize(self) -> None:
         """Host work is over when its call returns."""
@@ -77,9 +86,16 @@ class Host:
 
 
 class Cuda:
-    """The first visible GPU. The methods are as `Host`'s."""
+    """The current GPU. The methods are as `Host`'s."""
 
     name = "cuda"
+    large_copy_bytes = 1 << 30
+
+    def take_place(self, rank: int, ranks: int) -> None:
+        torch.cuda.set_device(rank % torch.cuda.device_count())
+
+    def backend(self, ranks: int) -> str:
+        return "nccl" if ranks <= torch.cuda.device_count() else "gloo"
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()

@@ -1,9 +1,7 @@
-"""The models' shapes, and the workloads made of them."""
+"""The models' shapes, and where a tensor-parallel engine cuts them."""
 
 import math
 from dataclasses import dataclass, replace
-
-import torch
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -24,6 +22,16 @@ class Decoder:
         widths = ("hidden", "queries", "keys", "ffn", "vocabulary")
         eighths = {name: round(getattr(self, name) * math.sqrt(scale) / 8) for name in widths}
         return replace(self, **{name: 8 * max(1, count) for name, count in eighths.items()})
+
+    def shortened(self) -> "Decoder":
+        """Return a model with the same kinds of tensor, but few of them."""
+        return replace(self, layers=1, experts=min(self.experts, 4))
+
+    def cut(self, name: str) -> int | None:
+        """Return the dimension that an engine's ranks divide, or None if each holds it whole."""
+        if name.endswith(("norm.weight", "mlp.gate.weight")):
+            return None
+        return 1 if name.endswith(("o_proj.weight", "down_proj.weight")) else 0
 
     def shapes(self) -> Shapes:
         """Return the checkpoint's tensors under their Hugging Face names."""
@@ -61,38 +69,31 @@ def _under(prefix: str, shapes: Shapes) -> Shapes:
 
 
 @dataclass(frozen=True)
-class Workload:
-    """A model, and how the one trainer rank and the one engine rank hold it."""
+class Stack:
+    """Equal matrices. The methods are as `Decoder`'s."""
 
-    model: Decoder
-    trainer_dtype: torch.dtype
-    engine_dtype: torch.dtype = torch.bfloat16
+    count: int
+    rows: int
+    columns: int
+    dimension: int = 0
 
-    def scaled(self, scale: float) -> "Workload":
-        return replace(self, model=self.model.scaled(scale))
+    def scaled(self, scale: float) -> "Stack":
+        return replace(self, rows=math.ceil(self.rows * scale))
 
-    @property
-    def elements(self) -> int:
-        return sum(map(math.prod, self.model.shapes().values()))
+    def shortened(self) -> "Stack":
+        return replace(self, count=min(self.count, 10))
 
-    @property
-    def traffic(self) -> int:
-        """The bytes that any refit must read and write."""
-        return self.elements * (self.trainer_dtype.itemsize + self.engine_dtype.itemsize)
+    def cut(self, name: str) -> int:
+        return self.dimension
+
+    def shapes(self) -> Shapes:
+        return {f"layers.{index}.weight": (self.rows, self.columns) for index in range(self.count)}
 
 
 LLAMA_3_8B = Decoder(layers=32, hidden=4096, queries=4096, keys=1024, ffn=14336, vocabulary=128256)
-HALF_OF_QWEN3_30B_A3B = Decoder(
-    layers=24, hidden=2048, queries=4096, keys=512, ffn=768, vocabulary=151936, experts=128
+QWEN3_30B_A3B = Decoder(
+    layers=48, hidden=2048, queries=4096, keys=512, ffn=768, vocabulary=151936, experts=128
 )
 QWEN2_5_0_5B = Decoder(
     layers=24, hidden=896, queries=896, keys=128, ffn=4864, vocabulary=151936, tied=True
 )
-
-WORKLOADS = {
-    "llama-bf16": Workload(LLAMA_3_8B, torch.bfloat16),
-    "llama-fp32": Workload(LLAMA_3_8B, torch.float32),
-    "experts": Workload(HALF_OF_QWEN3_30B_A3B, torch.bfloat16),
-}
-# With gradients and AdamW's moments, this is 7.9 GB.
-TRAINING = Workload(QWEN2_5_0_5B, torch.float32)

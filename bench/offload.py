@@ -8,13 +8,13 @@ import torch
 
 from bench import devices
 from bench.figures import record, record_ratio
-from bench.models import TRAINING
 from bench.offloaders import OFFLOADERS
 from bench.options import Options, measure_each
 from bench.processes import Remote
 from bench.shelves import Shelf
-from bench.state import TrainingState
-from bench.values import Values
+from bench.state import TrainingState, private_shards
+from bench.values import Values, flip_a_bit
+from bench.workloads import TRAINING, Workload
 
 LINK_BYTES = 2 << 30
 
@@ -29,11 +29,12 @@ class Trip(NamedTuple):
 class Holder:
     """The process whose state is offloaded."""
 
-    def __init__(self, options: Options, offloader: str) -> None:
+    def __init__(self, options: Options, workload: Workload, offloader: str) -> None:
         self._options, self._device = options, devices.DEVICES[options.device]()
-        self._state = TrainingState(TRAINING.scaled(options.scale), options.device)
+        self._state = TrainingState(private_shards(workload, 0, options.device))
         self._state.train()
-        self._values = Values(self._state.params, TRAINING.trainer_dtype)
+        dtype = workload.trainer_dtype
+        self._values = Values(workload.trainer_boxes(0), dtype, dtype, options.device)
         self._bytes = sum(tensor.nbytes for tensor in self._state.tensors().values())
         # Done once here, so that the code which this loads is not counted as part of the copy.
         self._values.write(self._state.tensors(), 0)
@@ -48,6 +49,8 @@ class Holder:
         self._values.write(self._state.tensors(), version)
         out = devices.seconds(self._device, self._offloader.offload)
         back = devices.seconds(self._device, self._offloader.restore)
+        if self._options.corrupt:
+            flip_a_bit(self._state.tensors())
         self._values.check(self._state.tensors(), version)
         return Trip(out / self._bytes, back / self._bytes)
 
@@ -89,7 +92,7 @@ def compare(options: Options) -> None:
 
 
 def _ours(options: Options) -> Trip:
-    with Remote(Holder, options, "librefit") as holder:
+    with Remote(Holder, options, TRAINING.scaled(options.scale), "librefit") as holder:
         size = holder.call("size")
         record("state", size / 1e9, "GB")
         record("librefit, first offload", 1e3 * size * holder.call("trip", 1).out, "ms")
@@ -105,7 +108,7 @@ def _ours(options: Options) -> Trip:
 
 
 def _tensor_by_tensor(options: Options) -> Trip:
-    with Remote(Holder, options, "pageable") as holder:
+    with Remote(Holder, options, TRAINING.scaled(options.scale), "pageable") as holder:
         holder.call("trip", 1)
         trips = [holder.call("trip", version) for version in options.versions(2)]
     return _record_rates("tensor by tensor", trips)

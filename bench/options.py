@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from bench.figures import FAILED, record
@@ -10,8 +11,8 @@ from bench.processes import RemoteError
 
 _Result = TypeVar("_Result")
 
+ROOT = Path(__file__).resolve().parents[1]
 FEWEST_ROUNDS = 2
-SECONDS_PER_ROUND = 0.7
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,25 @@ class Options:
     rounds: int
     folder: str
     """For scratch files."""
+    build: Path
+    """Holds the C programs."""
+    corrupt: bool = False
+    """Flips a bit of a destination before each check."""
+    seconds_per_round: float = 0.7
+
+    def wants_more(self, rounds_done: int, seconds_spent: float) -> bool:
+        """A slow method gets fewer rounds, so that a run's length is bounded."""
+        in_time = (
+            rounds_done < FEWEST_ROUNDS or seconds_spent < self.seconds_per_round * self.rounds
+        )
+        return in_time and rounds_done < self.rounds
 
     def versions(self, first: int) -> Iterator[int]:
-        """Count the timed rounds. A slow method gets fewer, so that a run's length is bounded."""
-        deadline = time.monotonic() + SECONDS_PER_ROUND * self.rounds
-        for done in range(self.rounds):
-            if done >= FEWEST_ROUNDS and time.monotonic() > deadline:
-                return
+        """Count the timed rounds of a method that runs alone."""
+        start, done = time.monotonic(), 0
+        while self.wants_more(done, time.monotonic() - start):
             yield first + done
+            done += 1
 
 
 def measure_each(names: Iterable[str], measure: Callable[[str], _Result]) -> dict[str, _Result]:

@@ -1,11 +1,14 @@
-"""Objects that live in processes of their own."""
+"""Objects and programs that live in processes of their own."""
 
 import contextlib
+import json
 import multiprocessing
 import os
+import subprocess
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any
 
 PATIENCE = 300
@@ -14,7 +17,7 @@ PATIENCE = 300
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 # The server imports PyTorch once and never touches CUDA, so its children can, and start quickly.
 context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(["torch"])
+context.set_forkserver_preload(["torch", "bench.ranks"])
 
 
 class RemoteError(Exception):
@@ -68,9 +71,46 @@ class Remote(contextlib.AbstractContextManager):
         self.kill()
 
 
-def finish_all(*remotes: Remote) -> list[Any]:
+class Program(contextlib.AbstractContextManager):
+    """A program that is called as a `Remote` is: by a line of words, answered by a line of JSON."""
+
+    def __init__(self, path: Path, *arguments: object) -> None:
+        self._name = path.name
+        self._process = subprocess.Popen(
+            [path, *map(str, arguments)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
+        self._answers = open(self.fileno(), closefd=False)  # noqa: SIM115
+
+    def begin(self, *words: object) -> "Program":
+        with contextlib.suppress(BrokenPipeError):  # `finish` reports its death
+            self._process.stdin.write(" ".join(map(str, words)).encode() + b"\n")
+        return self
+
+    def finish(self, patience: float = PATIENCE) -> Any:
+        if not wait([self], patience):
+            raise RemoteError(f"{self._name} did not answer in {patience} s")
+        if not (line := self._answers.readline()):
+            raise RemoteError(f"{self._name} died with status {self._process.wait()}")
+        failure, result = json.loads(line)
+        if failure:
+            raise RemoteError(f"{self._name}: {failure}")
+        return result
+
+    def fileno(self) -> int:
+        return self._process.stdout.fileno()
+
+    def __exit__(self, *exception: object) -> None:
+        with self._process:
+            self._process.kill()
+
+
+def call_all(remotes: Sequence[Remote | Program], method: str, *arguments: object) -> list[Any]:
+    return finish_all(*(remote.begin(method, *arguments) for remote in remotes))
+
+
+def finish_all(*remotes: Remote | Program) -> list[Any]:
     """Wait for calls that have begun. The first failure is raised at once."""
-    results: dict[Remote, Any] = {}
+    results: dict[Remote | Program, Any] = {}
     while waiting := [remote for remote in remotes if remote not in results]:
         for remote in wait(waiting, PATIENCE) or waiting:
             results[remote] = remote.finish(patience=0)

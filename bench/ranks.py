@@ -1,151 +1,143 @@
-"""The trainer's process and the engine's."""
+"""A trainer's rank and an engine's, in Python. driver.c answers the same calls in C."""
 
-import contextlib
-import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+import gc
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
-from typing import NamedTuple
 
 import torch
 
 from bench import devices
 from bench.methods import METHODS
-from bench.methods.seat import Seat, Update
-from bench.models import Workload
+from bench.methods.seat import Details, Seat, Update, Venue
 from bench.offloaders import OFFLOADERS
-from bench.options import Options
-from bench.processes import Remote, context, finish_all
 from bench.state import TrainingState, engine_weights
-from bench.values import Tensors, Values
+from bench.values import Tensors, Values, flip_a_bit
+from bench.workloads import Boxes, Workload
 
-COPY_BYTES = 1 << 30
-COPY_REPEATS = 4
+Span = tuple[float, float, Details]
 
 
 @dataclass(frozen=True)
 class Match:
-    """What both processes are told."""
+    """What every rank is told."""
 
-    options: Options
+    device: str
     workload: Workload
-    method: str
-    offloader: str = "librefit"
-
-
-class Timing(NamedTuple):
-    start: float
-    end: float
-    staging_bytes: int
-
-    @property
-    def seconds(self) -> float:
-        return self.end - self.start
+    methods: Sequence[str]
+    venue: Venue
 
 
 class _Rank:
-    _update: Update
+    """It is called in this order: `hold`, `prepare`, and then `step` before each `update`."""
 
-    def __init__(self, match: Match, tensors: Tensors, endpoint: str, pipe: Connection) -> None:
-        self._device = devices.DEVICES[match.options.device]()
-        self._values = Values(tensors, match.workload.trainer_dtype)
-        self._seat = Seat(self._device, tensors, match.workload.engine_dtype, endpoint, pipe)
+    _updates: dict[str, Update]
 
-    def update(self) -> Timing:
-        return self._time(self._update)
+    def __init__(self, match: Match, rank: int, pipes: list[Connection]) -> None:
+        self._match, self._rank, self._pipes = match, rank, pipes
+        self._device = devices.DEVICES[match.device]()
+        torch.set_grad_enabled(False)
 
-    def _time(self, update: Update) -> Timing:
-        staging = []
-        return Timing(*devices.span(self._device, lambda: staging.append(update())), *staging)
+    def step(self, version: int, method: str) -> None:
+        self._version, self._method = version, method
+        gc.freeze()  # so that no method's time includes a walk over the others' objects
+
+    def update(self) -> Span:
+        return self._time(self._updates[self._method])
+
+    def idle(self, seconds: float) -> float:
+        """Return the CPU time that the whole process uses while there is no update."""
+        before = time.process_time()
+        self._wait(seconds)
+        return time.process_time() - before
+
+    def _wait(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def _time(self, update: Update) -> Span:
+        details = []
+        return *devices.span(self._device, lambda: details.append(update())), details[0] or {}
+
+    def _seat(self, boxes: Boxes, tensors: Tensors) -> Seat:
+        match = self._match
+        return Seat(
+            self._device, match.workload, match.venue, self._rank, boxes, self._pipes, tensors
+        )
 
 
 class Trainer(_Rank):
-    def __init__(self, match: Match, endpoint: str, pipe: Connection) -> None:
-        self._match, self._state = match, TrainingState(match.workload, match.options.device)
-        super().__init__(match, self._state.params, endpoint, pipe)
-        self._update = METHODS[match.method].trainer(self._seat)
+    _state: TrainingState | None = None
+
+    def hold(self) -> None:
+        workload, methods = self._match.workload, self._match.methods
+        self._device.take_place(self._rank, workload.trainers)
+        seat = self._seat(workload.trainer_boxes(self._rank), {})
+        homes = {home: home(seat) for home in {METHODS[method].home for method in methods}}
+        self._seats = {name: replace(seat, tensors=homes[METHODS[name].home]) for name in methods}
+        dtype = workload.trainer_dtype
+        self._values = Values(seat.boxes, dtype, dtype, self._device.name)
         self._device.release_cache()
 
-    def step(self, version: int) -> None:
-        self._values.write(self._state.tensors(), version)
+    def prepare(self) -> None:
+        self._updates = {name: METHODS[name].trainer(seat) for name, seat in self._seats.items()}
+
+    def step(self, version: int, method: str) -> None:
+        super().step(version, method)
+        tensors = self._state.tensors() if self._state else self._seats[method].tensors
+        self._values.write(tensors, version)
         self._device.synchronize()
 
-    def add_optimizer(self) -> None:
-        self._state.train()
-
-    def add_offloader(self) -> None:
-        make = OFFLOADERS[self._match.offloader]
-        self._offloader = make(self._state, self._device, self._match.options.folder)
+    def add_offloader(self, offloader: str, folder: str, with_optimizer: bool) -> None:
+        """Only for a match of one method."""
+        (seat,) = self._seats.values()
+        self._state = TrainingState(seat.tensors)
+        if with_optimizer:
+            self._state.train()
+        self._offloader = OFFLOADERS[offloader](self._state, self._device, folder)
 
     def offload_and_restore(self) -> None:
         self._offloader.offload()
         self._offloader.restore()
 
-    def cycle(self) -> Timing:
+    def cycle(self) -> Span:
         """Make room for the engine's weights, refit, make room for its cache, and come back."""
 
-        def work() -> int:
+        def work() -> Details | None:
             self._offloader.offload("grads", "optimizer", discard_grads=True)
-            staging = self._update()
+            details = self._updates[self._method]()
             self._offloader.offload("params")
             self._offloader.restore()
-            return staging
+            return details
 
         return self._time(work)
 
-    def check_cycle(self, version: int) -> None:
-        self._values.check(self._state.tensors("params", "optimizer"), version)
+    def check_cycle(self) -> None:
+        self._values.check(self._state.tensors("params", "optimizer"), self._version)
         if any(grad.any() or not grad.numel() for grad in self._state.tensors("grads").values()):
             raise AssertionError("the discarded gradients did not come back as zeros")
 
 
 class Engine(_Rank):
-    def __init__(self, match: Match, endpoint: str, pipe: Connection) -> None:
-        weights = engine_weights(match.workload, match.options.device)
-        super().__init__(match, weights, endpoint, pipe)
-        self._update = METHODS[match.method].engine(self._seat)
-        size = min(COPY_BYTES, match.workload.traffic // 2)
-        self._spare = torch.empty(2, size, dtype=torch.uint8, device=self._device.name).fill_(0xA5)
+    """All the methods write to the same weights, each update with a version of its own."""
 
-    def check(self, version: int) -> None:
-        self._values.check(self._seat.tensors, version)
+    def hold(self) -> None:
+        workload, device = self._match.workload, self._device.name
+        self._device.take_place(self._rank, workload.engines)
+        self._boxes = workload.engine_boxes(self._rank)
+        self._weights = engine_weights(workload, self._boxes, device)
+        self._values = Values(self._boxes, workload.trainer_dtype, workload.engine_dtype, device)
+        self._values.write(self._weights, 0)
 
-    def copy_rate(self) -> float:
-        """Return the bytes that a plain copy reads and writes in a second."""
+    def prepare(self) -> None:
+        seat = self._seat(self._boxes, self._weights)
+        self._updates = {name: METHODS[name].engine(seat) for name in self._match.methods}
 
-        def work() -> None:
-            for _ in range(COPY_REPEATS):
-                self._device.copy(*self._spare)
+    def corrupt(self) -> None:
+        flip_a_bit(self._weights)
 
-        self._device.copy(*self._spare)  # so that waking the device is not counted
-        return COPY_REPEATS * self._spare.nbytes / devices.seconds(self._device, work)
+    def check(self) -> None:
+        self._values.check(self._weights, self._version)
 
-
-class Pair(NamedTuple):
-    trainer: Remote
-    engine: Remote
-
-    def refit(self, version: int, action: str = "update") -> Timing:
-        """Change every weight, time from the first call to the last return, and check every bit."""
-        self.trainer.call("step", version)
-        timings = finish_all(self.engine.begin("update"), self.trainer.begin(action))
-        self.engine.call("check", version)
-        starts, ends, stagings = zip(*timings, strict=True)
-        return Timing(min(starts), max(ends), max(stagings))
-
-
-@contextlib.contextmanager
-def start(match: Match) -> Iterator[Pair]:
-    """Start fresh processes, so that no method pays for another's memory or mistakes.
-
-    The trainer is set up first: the largest models fit in 80 GB twice, but not three times.
-    """
-    near, far = context.Pipe()
-    with (
-        near,
-        far,
-        tempfile.TemporaryDirectory() as folder,
-        Remote(Trainer, match, f"ipc://{folder}/refit", near) as trainer,
-        Remote(Engine, match, f"ipc://{folder}/refit", far) as engine,
-    ):
-        yield Pair(trainer, engine)
+    def _wait(self, seconds: float) -> None:
+        self._updates[self._method](wait=seconds)
