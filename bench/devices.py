@@ -32,7 +32,8 @@ def _kibibytes(file: str, *fields: str) -> int:
 
 class Host:
     name = "cpu"
-    large_copy_bytes = 256 << 20
+    # glibc's `memmove` reaches its best rate only above a threshold, which may be 288 MiB.
+    large_copy_bytes = 640 << 20
 
     def __init__(self) -> None:
         self._cores = len(os.sched_getaffinity(0))

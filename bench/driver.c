@@ -132,6 +132,23 @@ static void open_side(const char *plugin_path, const char *endpoint, size_t coun
     free(pieces);
 }
 
+static void print_details(const refit_report *report)
+{
+    printf("{\"staging_bytes\": %" PRIu64 ", \"routes\": {", report->staging_bytes);
+    const char *comma = "";
+    for (refit_route route = 0; route < REFIT_ROUTE_COUNT; route++) {
+        if (!report->route_bytes[route])
+            continue;
+        printf("%s\"%s\": %" PRIu64, comma, refit_route_name(route), report->route_bytes[route]);
+        comma = ", ";
+    }
+    fputs("}, \"phases\": {", stdout);
+    for (refit_phase phase = 0; phase < REFIT_PHASE_COUNT; phase++)
+        printf("%s\"%s\": %.9f", phase ? ", " : "", refit_phase_name(phase),
+               report->phase_seconds[phase]);
+    fputs("}}", stdout);
+}
+
 static void update(void)
 {
     const refit_report *report;
@@ -143,16 +160,9 @@ static void update(void)
     if (side.sender && report->route_bytes[expected] != report->bytes)
         fail("the update took another route than was asked for");
 
-    printf("[null, [%.9f, %.9f, {\"staging_bytes\": %" PRIu64 ", \"routes\": {", start, end,
-           report->staging_bytes);
-    const char *comma = "";
-    for (refit_route route = 0; route < REFIT_ROUTE_COUNT; route++) {
-        if (!report->route_bytes[route])
-            continue;
-        printf("%s\"%s\": %" PRIu64, comma, refit_route_name(route), report->route_bytes[route]);
-        comma = ", ";
-    }
-    puts("}}]]");
+    printf("[null, [%.9f, %.9f, ", start, end);
+    print_details(report);
+    puts("]]");
 }
 
 static void idle(double seconds)

@@ -31,12 +31,11 @@ class Team:
         if self.options.corrupt:
             call_all(self.engines[-1:], "corrupt")
         call_all(self.engines, "check")
-        sender, receiver = details[0], details[len(pushes)]
         return Lap(
             max(ends) - min(starts[: len(pushes)]),
             max(each.get("staging_bytes", 0) for each in details),
-            sender.get("routes", {}),
-            sender.get("phases", {}) | receiver.get("phases", {}),
+            details[0].get("routes", {}),
+            details[0].get("phases", {}),
         )
 
     def idle(self, method: str, seconds: float) -> dict[str, float]:

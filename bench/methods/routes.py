@@ -39,9 +39,12 @@ def _settings(seat: Seat, method: str, route: str | None, ranks: int) -> dict[st
     return settings | {"endpoint": seat.venue.endpoint(method)}
 
 
-def _details(report: librefit.Report, side: str) -> Details:
-    phases = {f"{side} {name}": time for name, time in getattr(report, "phases", {}).items()}
-    return {"staging_bytes": report.staging_bytes, "routes": dict(report.routes), "phases": phases}
+def _details(report: librefit.Report) -> Details:
+    return {
+        "staging_bytes": report.staging_bytes,
+        "routes": dict(report.routes),
+        "phases": report.phases,
+    }
 
 
 def _check_route(report: librefit.Report, route: str) -> None:
@@ -61,7 +64,7 @@ def trainer(
     def update() -> Details:
         report = sender.push(tensors=iter(seat.tensors.items()) if stream else None, verify=verify)
         _check_route(report, route)
-        return _details(report, "sender")
+        return _details(report)
 
     return update
 
@@ -89,6 +92,6 @@ def engine(seat: Seat, method: str, route: str | None = None, deliver: bool = Fa
 
     def update(wait: float | None = None) -> Details | None:
         report = receiver.pull(wait)
-        return report and _details(report, "receiver")
+        return report and _details(report)
 
     return update

@@ -23,8 +23,8 @@ from bench.workloads import Workload
 QUICK_BYTES = 500_000
 QUICK_SCALE = 0.001
 IDLE_SECONDS, QUICK_IDLE_SECONDS = 1.0, 0.1
-SECONDS_PER_ROUND = 0.25
-SPARE_BYTES = 1 << 30
+GATHER_SECONDS_PER_ROUND = 0.25  # over Gloo it is too slow to be worth every round
+SPARE_BYTES = 2 << 30
 PROGRAMS = ("bench/driver", "bench/wire", "cli/refit")
 
 
@@ -74,12 +74,10 @@ def _fit(row: Row, given: argparse.Namespace, options: Options) -> tuple[Row, Wo
     """Apply the command's arguments to a row. The C driver holds only host memory."""
     device = "cuda" if row.gpus else "cpu" if row.host_only or row.latency else options.device
     options = replace(
-        options,
-        device=device,
-        rounds=given.rounds or row.rounds,
-        corrupt=given.corrupt,
-        seconds_per_round=SECONDS_PER_ROUND,
+        options, device=device, rounds=given.rounds or row.rounds, corrupt=given.corrupt
     )
+    if "gather" in row.methods:
+        options = replace(options, seconds_per_round=GATHER_SECONDS_PER_ROUND)
     if device != "cpu":
         row = replace(row, methods=tuple(method for method in row.methods if method not in IN_C))
     if not given.quick:

@@ -70,6 +70,7 @@ def _notes(row: Data) -> Iterator[str]:
     for name, method in row["methods"].items():
         if idle := method.get("idle_cpu_ms"):
             yield (
-                f"- `{name}`: in a second, an idle sender uses {idle['sender']:.2f} ms of CPU time "
+                f"- `{row['name']}`, `{name}`: in a second, an idle sender uses "
+                f"{idle['sender']:.2f} ms of CPU time "
                 f"and a waiting receiver {idle['receiver']:.2f} ms."
             )

@@ -71,6 +71,11 @@ def test_a_route_carries_the_whole_destination(rows, name, method, route):
     assert rows[name]["methods"][method]["routes"] == {route: rows[name]["destination_bytes"]}
 
 
+@pytest.mark.parametrize("method", ["direct", "c-direct"])
+def test_phases_are_kept(rows, method):
+    assert rows["latency"]["methods"][method]["phases"]["transfer"] > 0
+
+
 def test_only_the_direct_route_is_held_to_mapped(rows):
     methods = rows["dense-2to2"]["methods"]
     direct, bucket = methods["direct"], methods["bucket"]
