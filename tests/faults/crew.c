@@ -235,6 +235,7 @@ static bool order_all(crew *team, int64_t order)
 
 bool crew_muster(crew *team)
 {
+    team->board->skipped++; /* a receiver that has lost its link waits a moment before it dials */
     for (int index = 0; index < job_size(&team->work); index++)
         if (team->members[index].pid == 0)
             spawn(team, index);

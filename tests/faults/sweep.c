@@ -2,10 +2,12 @@
 #include "job.h"
 #include "trial.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -118,6 +120,7 @@ static void run_workers(sweep *run)
         pid_t pid = fork();
         require(pid >= 0, "forking");
         if (pid == 0) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
             work_through(run);
             _exit(0);
         }
@@ -166,7 +169,7 @@ int main(int argc, char **argv)
 {
     sweep *run = mmap(NULL, sizeof *run, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     require(run != MAP_FAILED, "mapping the totals");
-    run->workers = 32;
+    run->workers = 16;
     run->kill_limit = 10;
     if (!parse(run, argc, argv)) {
         fputs(USAGE, stderr);
