@@ -93,20 +93,16 @@ void rf_link_close(rf_link *link)
     *link = (rf_link){0};
 }
 
-/* Sends the two runs of bytes as one frame. */
-static bool send_frame(void *socket, const void *head, size_t head_size, const void *tail,
-                       size_t tail_size, int flags)
+/* The frame is made first, because a hub that has sent a routing id cannot take it back. */
+static bool send_frame(const rf_link *link, zmq_msg_t *frame)
 {
-    zmq_msg_t frame;
-    if (zmq_msg_init_size(&frame, head_size + tail_size) != 0)
-        return false;
-    memcpy(mempcpy(zmq_msg_data(&frame), head, head_size), tail, tail_size);
-    while (zmq_msg_send(&frame, socket, flags | ZMQ_DONTWAIT) < 0) {
-        if (errno != EINTR) {
-            zmq_msg_close(&frame);
+    while (link->accepted &&
+           zmq_send(link->socket, &link->id, sizeof link->id, ZMQ_SNDMORE | ZMQ_DONTWAIT) < 0)
+        if (errno != EINTR)
             return false;
-        }
-    }
+    while (zmq_msg_send(frame, link->socket, ZMQ_DONTWAIT) < 0)
+        if (errno != EINTR)
+            return false;
     return true;
 }
 
@@ -120,12 +116,13 @@ static refit_status send_message(rf_link *link, const rf_writer *message, const 
         return rf_fail(error, REFIT_INVALID, "describing the pieces takes more than 1 GiB");
     if (rf_link_hung_up(link))
         return REFIT_OK;
-    if (link->accepted && !send_frame(link->socket, &link->id, sizeof link->id, "", 0, ZMQ_SNDMORE))
-        return rf_fail_errno(error, "sending a message");
-    if (!send_frame(link->socket, fields->data, fields->size, tail, tail_size, 0)) {
+    zmq_msg_t frame;
+    if (zmq_msg_init_size(&frame, fields->size + tail_size) != 0)
+        return rf_fail_memory(error, "a message");
+    memcpy(mempcpy(zmq_msg_data(&frame), fields->data, fields->size), tail, tail_size);
+    if (!send_frame(link, &frame)) {
         refit_status status = rf_fail_errno(error, "sending a message");
-        if (link->accepted) /* or the hub's next message, for anyone, would go to this peer */
-            send_frame(link->socket, "", 0, "", 0, 0);
+        zmq_msg_close(&frame);
         return status;
     }
     link->sent++;

@@ -137,8 +137,7 @@ static void pass_message(const char *verb, int type)
 
 WRAPPER(int, zmq_msg_send, (zmq_msg_t * frame, void *socket, int flags))
 {
-    if (!(flags & ZMQ_SNDMORE)) /* a routing id is no message */
-        pass_message("sending", type_of(frame));
+    pass_message("sending", type_of(frame));
     return __real_zmq_msg_send(frame, socket, flags);
 }
 
