@@ -1,6 +1,7 @@
 #include "link/poller.h"
 
 #include <errno.h>
+#include <unistd.h>
 #include <zmq.h>
 
 #define LONGEST_WAIT 3600.0
@@ -66,9 +67,12 @@ void rf_poller_wait(rf_poller *poller, double seconds)
     seconds = poller->ready ? 0 : RF_MAX(RF_MIN(seconds, longest), 0);
     struct timespec limit = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
 
-    poller->signalled =
-        ppoll(poller->fds.items, poller->fds.count, &limit, NULL) < 0 && errno == EINTR;
-    poller->stirred = poller->incomplete;
+    bool failed = ppoll(poller->fds.items, poller->fds.count, &limit, NULL) < 0;
+    poller->signalled = failed && errno == EINTR;
+    bool blind = failed && !poller->signalled;
+    if (blind)
+        usleep((useconds_t)(RF_MIN(seconds, BLIND_WAIT) * 1e6));
+    poller->stirred = poller->incomplete || blind;
     RF_EACH (fd, &poller->fds)
         poller->stirred |= (fd->events & POLLRDHUP) && fd->revents != 0;
     poller->fds.count = 0;
