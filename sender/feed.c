@@ -230,7 +230,10 @@ refit_status rf_feed_pack(rf_feed *feed, rf_supply *supply, bool *packed, refit_
         *packed = true;
         refit_status status = pack_bucket(feed, outlet, supply, error);
         rf_node_progress(&supply->node);
-        return status == REFIT_OK ? REFIT_OK : rf_feed_fail(feed, supply, status, error);
+        /* A shared ring is packed unasked, perhaps before the offer, so its receiver might miss a
+         * failure that is told to it alone, and go on trusting its claims. */
+        bool asked = outlet->mirrored;
+        return status == REFIT_OK || !asked ? status : rf_feed_fail(feed, supply, status, error);
     }
     return REFIT_OK;
 }
