@@ -148,33 +148,42 @@ static bool more_frames(void *socket)
     return more;
 }
 
-/* Takes one whole message, keeping the first frame after the routing id. */
-static bool receive_routed(void *router, uint64_t *id, rf_message *message)
+/* Takes the routing id of the next message, unless it has been taken already. */
+static bool receive_id(rf_hub *hub)
 {
-    int size = zmq_recv(router, id, sizeof *id, ZMQ_DONTWAIT);
-    if (size < 0)
-        return false;
-    if (size != sizeof *id)
-        *id = 0;
-    while (!rf_socket_receive(router, message)) /* the frame is there: only a signal hides it */
+    if (hub->has_next)
+        return true;
+    int size = zmq_recv(hub->router, &hub->next_id, sizeof hub->next_id, ZMQ_DONTWAIT);
+    if (size != sizeof hub->next_id)
+        hub->next_id = 0;
+    return hub->has_next = size >= 0;
+}
+
+/* Takes the rest of that message, keeping its first frame. */
+static bool receive_body(rf_hub *hub, rf_message *message)
+{
+    hub->has_next = false;
+    while (!rf_socket_receive(hub->router, message)) /* it is there: only a signal hides it */
         if (errno != EINTR)
             return false;
-    while (more_frames(router))
-        zmq_recv(router, NULL, 0, ZMQ_DONTWAIT);
+    while (more_frames(hub->router))
+        zmq_recv(hub->router, NULL, 0, ZMQ_DONTWAIT);
     return true;
 }
 
 refit_status rf_hub_receive(rf_hub *hub, rf_link **from, rf_message *message, refit_error *error)
 {
     *from = NULL;
-    for (uint64_t id; !*from && receive_routed(hub->router, &id, message);) {
-        refit_status status = find_link(hub, id) ? REFIT_OK : rf_hub_read_lifelines(hub, error);
-        rf_link *link = status == REFIT_OK ? find_link(hub, id) : NULL;
+    while (!*from && receive_id(hub)) {
+        if (!find_link(hub, hub->next_id)) /* if this fails, the message waits for the next call */
+            RF_TRY(rf_hub_read_lifelines(hub, error));
+        rf_link *link = find_link(hub, hub->next_id);
+        if (!receive_body(hub, message))
+            break;
         if (!link)
             rf_message_close(message);
         else if (rf_link_pass_on(link, message))
             *from = link;
-        RF_TRY(status);
     }
     return REFIT_OK;
 }
