@@ -107,6 +107,15 @@ static void dial_if_due(rf_session *session)
     session->dial_at = rf_now() + session->dial_delay;
 }
 
+/* A rank that has hung up is in no new offer, which must mean its successor. */
+static bool has_lost_a_follower(const rf_session *session)
+{
+    for (size_t rank = 1; rank < session->origins.count; rank++)
+        if (rf_link_hung_up(&session->origins.items[rank].link))
+            return true;
+    return false;
+}
+
 static refit_status take_offer(rf_session *session, rf_message *message, refit_error *error)
 {
     rf_reader *body = &message->body;
@@ -118,7 +127,7 @@ static refit_status take_offer(rf_session *session, rf_message *message, refit_e
     offer.verifies = rf_get_int(body, 0, 1) && offer.kind != RF_UPDATE_STREAM;
     offer.base = rf_get_u64(body);
     size_t senders = (size_t)rf_get_int(body, 1, REFIT_MAX_RANKS);
-    if (senders != session->origins.count)
+    if (senders != session->origins.count || has_lost_a_follower(session))
         forget_senders(session, 1);
     while (session->origins.count < senders)
         if (!RF_APPEND(&session->origins, (rf_origin){0}))

@@ -411,3 +411,22 @@ def test_a_forked_child_cannot_use_or_harm_its_parents_peers(rig):
     engine["w"].zero_()
     update(sender, receiver)
     assert engine["w"].sum() == MIB
+
+
+def test_a_sender_rank_that_is_replaced_at_once_is_dialled_again(rig):
+    engine = blank(SHAPES)
+    half = librefit.Piece("w", model(SHAPES)["w"].chunk(2)[0], shape=SHAPES["w"])
+    first, receiver = rig.sender([half], rank=0, world_size=2), rig.receiver(engine)
+    process, _ = start(rig, run_trainer, rank=1, world_size=2)
+    update(first, receiver)
+    successor = model(SHAPES)
+    successor["w"] = successor["w"].chunk(2)[1]
+    pieces = [
+        librefit.Piece("w", successor["w"], shape=SHAPES["w"], offset=(len(successor["w"]), 0)),
+        librefit.Piece("frozen", successor["frozen"]),
+    ]
+    process.kill()
+    process.join()
+    second = rig.sender(pieces, rank=1, world_size=2)
+    update(second, first, receiver)
+    assert holds(engine, 1)
