@@ -24,7 +24,10 @@ static refit_status dial_leader(follower *f, refit_error *error)
     rf_put_int(&enlist, f->node->rank);
     rf_put_int(&enlist, f->node->world_size);
     rf_put_contact(&enlist, &f->station->hub.contact);
-    return rf_link_send(f->leader, enlist, error);
+    refit_status status = rf_link_send(f->leader, enlist, error);
+    if (status != REFIT_OK)
+        rf_link_close(f->leader); /* an open link is taken for an enlisted one */
+    return status;
 }
 
 static refit_status report_ready(follower *f)
