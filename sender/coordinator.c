@@ -5,12 +5,31 @@
 #include "membership.h"
 #include "pulse.h"
 
+/* Whether the message is about the push in hand. A push can end before a rank has enlisted, and
+ * then that rank's first failure belongs to it. Taking it for this one's would leave the two ranks
+ * a call apart for ever. */
+static bool pair(const rf_update *update, rf_trainer_rank *trainer, const rf_message *message)
+{
+    if (!trainer->paired && message->ticket > trainer->ticket) {
+        trainer->ticket = message->ticket;
+        trainer->paired = true;
+        trainer->pinged_at = 0;
+    }
+    if (!trainer->paired || message->ticket != trainer->ticket)
+        return false;
+    if (message->type == RF_MSG_FAILED && trainer->missed > 0 && !update->begun) {
+        trainer->missed--;
+        trainer->paired = trainer->ready = false;
+    }
+    return trainer->paired;
+}
+
 static refit_status hear_trainer(rf_update *update, int rank, rf_message *message,
                                  refit_error *error)
 {
     rf_trainer_rank *trainer = &update->roster->ranks[rank];
     rf_reader *body = &message->body;
-    if (message->ticket != trainer->ticket)
+    if (!pair(update, trainer, message))
         return REFIT_OK;
     if (message->type == RF_MSG_PULSE) {
         trainer->pinged_at = 0;
@@ -113,7 +132,8 @@ static void conclude(rf_update *update)
     rf_set_message(&failure, "%s%s", ours ? "sender rank 0 failed: " : "",
                    status == REFIT_OK ? "" : update->errors->message);
     for (int rank = 1; rank < update->roster->world_size; rank++) {
-        const rf_trainer_rank *trainer = &update->roster->ranks[rank];
+        rf_trainer_rank *trainer = &update->roster->ranks[rank];
+        trainer->missed = trainer->paired ? 0 : trainer->missed + 1;
         if (trainer->link && update->kind == RF_UPDATE_DRY_RUN)
             rf_link_send(trainer->link, make_forecast(update, trainer->ticket), NULL);
         if (trainer->link)

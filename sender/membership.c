@@ -83,7 +83,11 @@ static refit_status seat_trainer(rf_update *update, rf_link *link, rf_message *m
     const rf_link *former = trainer->link;
     if (rank == 0 || (former && !rf_link_hung_up(former)))
         return rf_fail(error, REFIT_MISMATCH, "two senders claim rank %d", rank);
-    *trainer = (rf_trainer_rank){.link = link, .contact = contact, .ticket = message->ticket};
+    *trainer = (rf_trainer_rank){.link = link,
+                                 .contact = contact,
+                                 .ticket = message->ticket,
+                                 .paired = true,
+                                 .missed = trainer->missed};
     if (!former || !update->begun)
         return REFIT_OK;
     trainer->ticket--; /* this update is lost with the former one; its call pairs with our next */

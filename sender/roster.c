@@ -40,8 +40,11 @@ void rf_roster_reset(rf_roster *roster)
 {
     for (int rank = 0; rank < roster->world_size; rank++) {
         rf_trainer_rank *trainer = &roster->ranks[rank];
-        *trainer = (rf_trainer_rank){
-            .link = trainer->link, .contact = trainer->contact, .ticket = trainer->ticket + 1};
+        *trainer = (rf_trainer_rank){.link = trainer->link,
+                                     .contact = trainer->contact,
+                                     .ticket = trainer->ticket + trainer->paired,
+                                     .paired = trainer->paired && trainer->link,
+                                     .missed = trainer->missed};
     }
     for (size_t index = roster->engines.count; index-- > 0;) {
         rf_engine *engine = roster->engines.items[index];

@@ -8,6 +8,8 @@ typedef struct rf_trainer_rank {
     rf_link *link; /* NULL until it enlists, and for rank 0 itself */
     rf_contact contact;
     uint64_t ticket; /* of its call that pairs with the push in hand */
+    bool paired;     /* `ticket` is that; otherwise it is of a call that is over */
+    int missed;      /* pushes in a row that have ended with no call of its paired with them */
     bool ready;
     int64_t version; /* that it asked for */
     uint64_t layout_id, communicator_id, order_fingerprint;

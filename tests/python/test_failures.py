@@ -430,3 +430,19 @@ def test_a_sender_rank_that_is_replaced_at_once_is_dialled_again(rig):
     second = rig.sender(pieces, rank=1, world_size=2)
     update(second, first, receiver)
     assert holds(engine, 1)
+
+
+@pytest.mark.parametrize("failures", [1, 2])
+def test_ranks_stay_in_step_when_a_push_fails_before_they_have_met(rig, anywhere, failures):
+    shapes = {"w": (8,)}
+    trainer = {}
+    first, second, receiver = rig.ranks([trainer, trainer], [blank(shapes)])
+    trainer["w"] = None
+    for sender in (first, second):
+        for _ in range(failures):
+            with pytest.raises(librefit.UsageError):
+                sender.push()
+    trainer.update(model(shapes))
+    rig.settle()
+    for version in (1, 2):
+        assert update(first, second, receiver)[0].version == version
