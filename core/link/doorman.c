@@ -62,7 +62,7 @@ static void *mind(void *argument)
 {
     rf_doorman *doorman = argument;
     rf_poller poller = {0};
-    while (!rf_is_stirred(doorman->stop)) {
+    while (eventfd_read(doorman->stop, &(eventfd_t){0}) != 0) {
         rf_key_serve_guard(&doorman->endpoint->key, doorman->guard);
         int lifeline = rf_private_accept(doorman->listener);
         if (lifeline >= 0) {
