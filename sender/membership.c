@@ -109,7 +109,9 @@ refit_status rf_membership_admit(rf_update *update, rf_link *link, rf_message *m
     if (rf_roster_find_rank(update->roster, link) > 0)
         return status;
     rf_log_write(&update->node->log, REFIT_LOG_WARNING, "refused a peer: %.500s", error->message);
-    rf_link_send(link, rf_failure_message(message->ticket, status, true, error->message), NULL);
+    rf_writer refusal = rf_failure_message(message->ticket, status, true, error->message);
+    if (rf_link_send(link, refusal, NULL) != REFIT_OK)
+        rf_link_cut(link); /* or it would take silence for a seat, and never ask again */
     bool trainer_is_misconfigured = trainer && !update->begun && update->roster->world_size > 1;
     return trainer_is_misconfigured ? status : REFIT_OK;
 }

@@ -252,11 +252,15 @@ void rf_link_read_lifeline(rf_link *link)
             return;
         if (event == RF_LIFELINE_PACKET)
             take_packet(link, packet, handle);
-        if (event == RF_LIFELINE_HUNG_UP || link->said_goodbye) {
-            rf_private_close(&link->lifeline);
-            link->hung_up_at = rf_now();
-        }
+        if (event == RF_LIFELINE_HUNG_UP || link->said_goodbye)
+            rf_link_cut(link);
     }
+}
+
+void rf_link_cut(rf_link *link)
+{
+    rf_private_close(&link->lifeline);
+    link->hung_up_at = rf_now();
 }
 
 bool rf_link_hung_up(const rf_link *link)

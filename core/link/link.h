@@ -78,6 +78,8 @@ void rf_link_abandon(const rf_link *link, uint64_t ticket);
 
 void rf_link_watch(const rf_link *link, rf_poller *poller);
 void rf_link_read_lifeline(rf_link *link);
+/* Hangs up with no goodbye. It needs no memory, so it can tell a peer that no message can. */
+void rf_link_cut(rf_link *link);
 
 /* The peer has closed or died. Its last messages may still be on their way. */
 bool rf_link_hung_up(const rf_link *link);
