@@ -116,3 +116,31 @@ format: $(VENV)/installed
 
 clean:
 	rm -rf build
+
+.PHONY: test-faults sweep soak tsan
+FAULTS := tests/faults
+THREADED := build/threaded
+SOAKED_JOBS := 2to2+1.direct.pieces 2to2+1.bucket.stream 2to2+1.network.pieces
+CROWDED_JOBS := 2to32.direct.pieces 2to32.network.pieces
+
+test-faults: tested-release sanitized
+	$(RELEASE)/$(FAULTS)/sweep -n 100 -s 1
+	$(SANITIZED)/$(FAULTS)/sweep -n 30 -s 2
+	$(RELEASE)/$(FAULTS)/sweep $$(cat $(FAULTS)/regressions)
+	$(RELEASE)/$(FAULTS)/soak 300 10 $(SOAKED_JOBS)
+	$(RELEASE)/$(FAULTS)/soak 3 1 $(CROWDED_JOBS)
+
+sweep: tested-release
+	$(RELEASE)/$(FAULTS)/sweep -k 1
+
+soak: tested-release
+	$(RELEASE)/$(FAULTS)/soak 10000 200 $(SOAKED_JOBS)
+	$(RELEASE)/$(FAULTS)/soak 100 10 $(CROWDED_JOBS)
+
+tsan:
+	@scripts/setup build test
+	test -f $(THREADED)/build.ninja || meson setup $(THREADED) -Dtests=true -Dcuda=disabled \
+		-Doptimization=1 -Ddebug=true -Db_lundef=false -Db_sanitize=thread
+	ninja -C $(THREADED) $(FAULTS)/races
+	TSAN_OPTIONS=suppressions=$(FAULTS)/races.supp $(THREADED)/$(FAULTS)/races \
+		2to2+1.direct.verified 2to2+1.bucket.delivery 2to2+1.network.pieces 2to2+1.nearby.stream

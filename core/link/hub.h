@@ -12,7 +12,7 @@ typedef struct rf_hub {
     rf_doorman *doorman; /* only for tcp:// */
     rf_contact contact;  /* where to tell others that it listens */
     RF_ARRAY(rf_link *) links;
-    bool has_next;    /* the router has given a routing id, but not yet its message */
+    bool has_next; /* the router has given a routing id, but not yet its message */
     uint64_t next_id;
 } rf_hub;
 

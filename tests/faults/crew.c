@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #define GLANCE_MILLISECONDS 20
-#define QUIET_SECONDS 0.12    /* longer than any sleep of a rank that has something to do */
-#define RESTLESS_SECONDS 3.0  /* after which ranks that run but take no step count as idle */
+#define QUIET_SECONDS 0.12     /* longer than any sleep of a rank that has something to do */
+#define RESTLESS_SECONDS 3.0   /* after which ranks that run but take no step count as idle */
 #define KILL_WATCH_SECONDS 1.2 /* for which the clock is left alone after a kill */
 #define MOST_TIMEOUTS 6
 #define LONGEST_ORDER_SECONDS 120

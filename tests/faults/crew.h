@@ -36,13 +36,15 @@ void crew_end(crew *team);
 bool crew_complain(crew *team, int index, const char *text);
 void crew_print(const crew *team, const char *name);
 
-/* Replaces the dead, opens the ranks that are closed, and waits until they have found each other. */
+/* Replaces the dead, opens the ranks that are closed, and waits until they have found each other.
+ */
 bool crew_muster(crew *team);
 bool crew_close(crew *team, int index);
 
 /* Runs the next update on every rank, opening those that are closed. */
 bool crew_update(crew *team);
-/* The same with a fault. Gives whether it struck. A stopped rank goes on when all others are done. */
+/* The same with a fault. Gives whether it struck. A stopped rank goes on when all others are done.
+ */
 bool crew_update_with(crew *team, fault what, bool *struck);
 
 /* Has every rank close and exit, and checks that it left no descriptor or, under ASan, memory. */

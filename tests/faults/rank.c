@@ -165,7 +165,11 @@ outcome rank_update(rank *self, int64_t version)
     outcome made = outcome_of(self, status, &error);
     if (status == REFIT_OK) {
         made.receivers = report->receivers;
-        made.off_route = report->route_bytes[job_expected_route(self->work)] != report->bytes;
+        /* A nearby rank that cannot open a local socket falls back on TCP. */
+        uint64_t excused =
+            self->work->route == NEARBY ? report->route_bytes[REFIT_ROUTE_NETWORK] : 0;
+        made.off_route =
+            report->route_bytes[job_expected_route(self->work)] + excused != report->bytes;
     }
     return made;
 }

@@ -25,8 +25,8 @@ typedef struct rank {
 typedef struct outcome {
     refit_status status;
     char text[400];
-    int receivers;   /* that a push reached */
-    bool off_route;  /* it succeeded, but not by the job's route */
+    int receivers;  /* that a push reached */
+    bool off_route; /* it succeeded, but not by the job's route */
     refit_state state;
     int64_t version; /* that a ready receiver says it holds */
     bool truthful;   /* unless it is torn, a receiver's weights are what its state says */

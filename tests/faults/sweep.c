@@ -56,7 +56,8 @@ static bool add_series(sweep *run, const char *name)
         !job_parse(&work, one.scenario))
         return false;
     int before = run->count;
-    for (int index = 0; index < job_size(&work) * FAULT_KINDS && run->count < MOST_SERIES; index++) {
+    for (int index = 0; index < job_size(&work) * FAULT_KINDS && run->count < MOST_SERIES;
+         index++) {
         one.fault = (fault){index / FAULT_KINDS, (fault_kind)(index % FAULT_KINDS), number(at)};
         if ((!victim[0] || number(victim) == one.fault.victim) &&
             (!kind[0] || strcmp(kind, fault_names[one.fault.kind]) == 0))

@@ -35,7 +35,8 @@ static bool check_pull(crew *team, int index, int64_t old)
     EXPECT(team, index, seen->truthful, "does not hold what its state says");
     EXPECT(team, index, (seen->status == REFIT_OK) == is_ready_at(seen, team->version),
            "returned a status that its state belies");
-    EXPECT(team, index, seen->status == REFIT_OK || seen->state == REFIT_TORN || seen->version == old,
+    EXPECT(team, index,
+           seen->status == REFIT_OK || seen->state == REFIT_TORN || seen->version == old,
            "is not torn, and has neither version");
     for (int mate = index - job_role(&team->work, index).rank; mate < index; mate++) {
         const member *other = &team->members[mate];

@@ -150,7 +150,8 @@ WRAPPER(int, zmq_msg_recv, (zmq_msg_t * frame, void *socket, int flags))
 }
 
 /* The one step between a receiver's two looks at a lease. */
-WRAPPER(void, rf_pool_run, (rf_pool * pool, int threads, size_t count, rf_task *task, void *context))
+WRAPPER(void, rf_pool_run,
+        (rf_pool * pool, int threads, size_t count, rf_task *task, void *context))
 {
     take_step("copying", 0);
     __real_rf_pool_run(pool, threads, count, task, context);
