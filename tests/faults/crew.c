@@ -235,18 +235,18 @@ static bool order_all(crew *team, int64_t order)
 
 bool crew_muster(crew *team)
 {
-    team->board->skipped++; /* a receiver that has lost its link waits a moment before it dials */
     for (int index = 0; index < job_size(&team->work); index++)
         if (team->members[index].pid == 0)
             spawn(team, index);
     if (!order_all(team, OPEN))
         return false;
+    /* Time passes between updates: a lost link is dialled again, and a missed failure expires. */
+    crew_settle(team);
+    team->board->skipped += MISSED_FAILURE_LIFE;
     /* Or rank 0 could find a rank dead before it hears of the replacement, and say so. */
     for (int index = 1; index < team->work.senders; index++)
         give(team, index, team->version + 1);
     crew_settle(team);
-    /* Or a slow push could leave a pull to report the last one's failure. */
-    team->board->skipped += MISSED_FAILURE_LIFE;
     return true;
 }
 

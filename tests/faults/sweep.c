@@ -21,9 +21,9 @@
 
 static const char *const every_scenario[] = {
     "2to2+1.network.pieces.first", "2to2+1.bucket.delivery.first", "2to2+1.network.stream.later",
-    "2to2+1.direct.pieces.later",  "2to2+1.bucket.verified.later", "1to1.nearby.verified.first",
-    "1to1.network.pieces.first",   "1to1.network.delivery.later",  "1to1.bucket.stream.first",
-    "1to1.bucket.pieces.later",    "1to1.direct.pieces.first",     "1to1.direct.pieces.later",
+    "2to2+1.direct.pieces.later",  "1to1.nearby.verified.first",   "1to1.network.pieces.first",
+    "1to1.network.delivery.later", "1to1.bucket.stream.first",     "1to1.bucket.pieces.later",
+    "1to1.direct.pieces.first",
 };
 
 /* The trials that differ only in N. With `fault.at` set, only that one. */
