@@ -1,5 +1,6 @@
 # Each target is NAME.c, with any sources that it needs from outside the libraries.
 fuzz_targets = {
+  'messages': files('messages/parts.c', 'messages/seeds.c', 'messages/stage.c'),
   'safetensors': files('../../cli/safetensors.c'),
 }
 
