@@ -11,8 +11,15 @@
 typedef long census[MOST_RANKS][RESOURCES];
 
 static const char *const resource_names[] = {"KiB resident", "descriptors", "threads", "mappings"};
-/* The C library keeps a few stacks and heaps of threads that have ended. */
-static const long allowed_growth[] = {1024, 0, 0, 12};
+
+/* The C library keeps the most memory that each link's queues ever held, and a few stacks and heaps
+ * of threads that have ended. */
+static long allowed_growth(const job *work, resource what)
+{
+    if (what == RESIDENT_KIB)
+        return 1024 + 256L * work->receivers;
+    return what == MAPPINGS ? 12 : 0;
+}
 
 static bool succeed(crew *team)
 {
@@ -87,7 +94,7 @@ static bool stayed_flat(crew *team, census before, census after)
                 worst = index;
         printf("  %s of the rank that grew most: %ld, then %ld\n", resource_names[what],
                before[worst][what], after[worst][what]);
-        if (after[worst][what] - before[worst][what] > allowed_growth[what])
+        if (after[worst][what] - before[worst][what] > allowed_growth(&team->work, (resource)what))
             flat = crew_complain(team, worst, "grew");
     }
     return flat;
