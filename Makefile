@@ -127,8 +127,8 @@ test-faults: tested-release sanitized
 	$(RELEASE)/$(FAULTS)/sweep -n 100 -s 1
 	$(SANITIZED)/$(FAULTS)/sweep -n 30 -s 2
 	$(RELEASE)/$(FAULTS)/sweep $$(cat $(FAULTS)/regressions)
-	$(RELEASE)/$(FAULTS)/soak 300 10 $(SOAKED_JOBS)
-	$(RELEASE)/$(FAULTS)/soak 3 1 $(CROWDED_JOBS)
+	$(RELEASE)/$(FAULTS)/soak 400 20 $(SOAKED_JOBS)
+	$(RELEASE)/$(FAULTS)/soak 8 2 $(CROWDED_JOBS)
 
 sweep: tested-release
 	$(RELEASE)/$(FAULTS)/sweep -k 1

@@ -103,9 +103,10 @@ static bool stayed_flat(crew *team, census before, census after)
 static bool soak(crew *team, const char *name, int updates, int upsets)
 {
     static census before, after;
-    int aborts = 0, warm_up = 2 * job_size(&team->work);
-    if (!succeed(team) || !run_stretch(team, 0, upsets < warm_up ? upsets : warm_up, &(int){0}) ||
-        !take_census(team, before) || !run_stretch(team, updates, upsets, &aborts) ||
+    int aborts = 0;
+    /* The first half brings the heaps to their working size. */
+    if (!succeed(team) || !run_stretch(team, updates / 2, upsets / 2, &aborts) ||
+        !take_census(team, before) || !run_stretch(team, updates / 2, upsets / 2, &aborts) ||
         !take_census(team, after))
         return false;
     printf("%s: %ld updates; %d upsets, of which %d ended an update\n", name, team->version, upsets,

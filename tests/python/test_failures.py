@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+from pathlib import Path
 
 import librefit
 import pytest
@@ -446,3 +447,85 @@ def test_ranks_stay_in_step_when_a_push_fails_before_they_have_met(rig, anywhere
     rig.settle()
     for version in (1, 2):
         assert update(first, second, receiver)[0].version == version
+
+
+def test_a_receiver_that_is_held_up_loses_no_bucket_to_its_mate(rig):
+    shapes = {f"w{index}": (512,) for index in range(64)}
+    quick, slow = blank(shapes), {}
+    sender = rig.sender(model(shapes), bucket_bytes=2048)
+    mate = rig.receiver(quick, rank=0, world_size=2)
+
+    def load(tensors):
+        eventually(lambda: holds(quick, 1))
+        slow.update(tensors)
+
+    update(sender, mate, rig.receiver(None, load=load, rank=1, world_size=2))
+    assert slow.keys() == shapes.keys()
+    assert holds(slow, 1)
+
+
+def test_a_source_function_finishes_deferred_work_before_any_rank_is_read(rig, route):
+    """Each rank's copy of the other's half is stale until its function has gathered it."""
+    shapes, gathering = {"w": (8, 8)}, threading.Barrier(2, timeout=20)
+    copies, engine = [model(shapes), model(shapes)], blank(shapes)
+    for rank, copy in enumerate(copies):
+        if route == "direct":
+            librefit.share(copy)
+        copy["w"].chunk(2)[rank].copy_(model(shapes, 2)["w"].chunk(2)[rank])
+
+    def flush(rank):
+        gathering.wait()
+        rig.settle()
+        copies[rank]["w"].chunk(2)[1 - rank].copy_(copies[1 - rank]["w"].chunk(2)[1 - rank])
+        return copies[rank]
+
+    reports = update(*rig.ranks([lambda: flush(0), lambda: flush(1)], [engine]))
+    assert set(reports[0].routes) == {route}
+    assert holds(engine, 2)
+
+
+def test_a_second_push_or_pull_is_refused_while_one_is_open(rig):
+    trainer, engine, refusals = model(SHAPES), blank(SHAPES), []
+
+    def look():
+        refusals.extend(together(sender.push, receiver.pull))
+        return engine
+
+    sender, receiver = rig.sender(trainer), rig.receiver(look)
+    update(sender, receiver)
+    assert [type(error) for error in refusals] == [librefit.UsageError] * 2
+    assert holds(engine, 1)
+
+
+def test_nothing_is_kept_in_dev_shm(rig, route):
+    """A container's /dev/shm is small, and outlives its processes."""
+
+    def in_dev_shm():
+        return {line for line in Path("/proc/self/maps").read_text().split() if "/dev/shm" in line}
+
+    before = in_dev_shm()
+    update(rig.sender(model(SHAPES), route), rig.receiver(blank(SHAPES)))
+    assert mapped_regions() > 0
+    assert in_dev_shm() <= before
+
+
+def run_both_until_torn(endpoint, pipe):
+    trainer = model({"w": (1 << 20,)})
+    sender = librefit.Sender(trainer, endpoint, bucket_bytes=CRAWL)
+    receiver = librefit.Receiver(None, endpoint, load=lambda _: (pipe.send("torn"), pipe.recv()))
+    together(sender.push, receiver.pull)
+
+
+def test_a_crash_loop_leaves_only_its_sockets_and_spares_another_job(rig):
+    engine, crashing = blank(SHAPES), rig.endpoint
+    rig.endpoint += "-other"
+    other = rig.sender(model(SHAPES), "direct"), rig.receiver(engine)
+    rig.endpoint = crashing
+    for _ in range(50):
+        process, pipe = rig.process(run_both_until_torn)
+        assert pipe.recv() == "torn"
+        process.kill()
+        process.join()
+    assert [path.is_socket() for path in rig.folder.iterdir()] == [True] * 4
+    update(*other)
+    assert holds(engine, 1)

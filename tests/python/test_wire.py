@@ -146,6 +146,25 @@ def test_the_documented_protocol_refits(rig):
     assert engine["w"].tolist() == list(range(256))
 
 
+def test_a_second_order_to_commit_changes_nothing(rig):
+    receiver = rig.receiver(blank(SHAPES, torch.uint8), rank=0, world_size=2)
+    mock = MockSender(rig)
+
+    def commit_twice():
+        mock.plan(place=IN_REGION)
+        mock.grant(bytes(256))
+        mock.expect(wire.ACCEPT)
+        mock.send(wire.GO, mock.TICKET)
+        mock.expect(wire.WRITTEN)
+        mock.send(wire.COMMIT, mock.TICKET)
+        mock.send(wire.COMMIT, mock.TICKET)
+
+    report, _ = together(receiver.pull, commit_twice)
+    assert report.version == 1
+    assert receiver.pull(wait=0.3) is None
+    assert receiver.version == 1
+
+
 def test_a_sender_ignores_garbage_and_explains_a_version_skew(rig):
     sender, receiver = rig.sender(model(SHAPES)), rig.receiver(blank(SHAPES))
     mock = MockReceiver(rig)
