@@ -16,7 +16,7 @@ UNBUILT = $(if $(HAS_CUDA),core/cuda/absent.c,$(WITHOUT_CUDA_UNBUILT))
 C_FILES = $(shell find include core sender plugin cli examples shims bench python tests -name '*.[ch]')
 
 .PHONY: all demo test test-c test-python test-conformance tested-release sanitized python lint format clean
-.PHONY: fuzz fuzzers test-aarch64 wheel
+.PHONY: bench fuzz fuzzers test-aarch64 wheel
 .NOTPARALLEL:
 
 # $(call build,FOLDER,MESON OPTIONS)
@@ -51,13 +51,16 @@ sanitized:
 	@scripts/setup build test
 	$(call build,$(SANITIZED),-Dtests=true $(SANITIZERS))
 
-test-python: python sanitized
+test-python: python tested-release sanitized
 	REFIT_COMMAND=$(SANITIZED)/cli/refit $(VENV)/bin/python -m pytest -q
 
 test-conformance: python tested-release
 	REFIT_BACKEND=host $(VENV)/bin/python -m pytest -q tests/conformance
 	$(if $(HAS_CUDA),REFIT_BACKEND=double $(VENV)/bin/python -m pytest -q tests/conformance, \
 		@echo "Skipping the suite on the driver double, which needs nvcc to build")
+
+bench: python tested-release
+	$(VENV)/bin/python -m bench table
 
 # Only the copy code is built, so no library for aarch64 is needed but the C library.
 test-aarch64:

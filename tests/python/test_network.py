@@ -61,10 +61,10 @@ def test_one_update_mixes_routes(rig, monkeypatch):
 @pytest.mark.parametrize("host", ["localhost", "[::1]", "*", "127.0.0.2", socket.gethostname()])
 def test_ways_to_name_the_host(rig, host):
     try:
-        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
-    except OSError:
-        if host == "[::1]":
-            pytest.skip("this machine has no IPv6")
+        family, *_, address = socket.getaddrinfo(host.strip("[]*") or "0.0.0.0", 0)[0]
+        socket.create_server(address, family=family).close()
+    except OSError as error:
+        pytest.skip(f"this machine cannot listen at {host}: {error}")
     rig.endpoint = f"tcp://{host}:{port_of(rig.endpoint)}"
     engine = blank(SHAPES)
     update(*rig.ranks([{name: tensor} for name, tensor in model(SHAPES).items()], [engine]))
