@@ -13,9 +13,9 @@ import librefit.sglang
 import librefit.vllm
 import torch
 from helpers import exact, poisoned
-from librefit.engines._desk import Note, Order
 from librefit.engines._host import Host
 from librefit.engines._intake import Intake
+from librefit.engines._orders import Note, Order
 
 
 class Layer(torch.nn.Module):

@@ -5,6 +5,7 @@ import contextlib
 import librefit
 import pytest
 import torch
+from librefit.engines._team import Team
 from librefit.frameworks._colocation import Colocation
 from librefit.vllm._api import LlmApi
 from mock_engines import MockLlm, Model, plain
@@ -16,7 +17,8 @@ def offloaded():
 
 
 @pytest.fixture
-def colocated(rig, tmp_path):
+def colocated(rig, tmp_path, anywhere, monkeypatch):
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     model = make_model("mixtral", 1)
     weights = saved(model, tmp_path)
 
@@ -34,15 +36,27 @@ def colocated(rig, tmp_path):
     return colocation, model, llm, weights
 
 
-def test_an_offloaded_model_comes_back_only_for_the_refit(colocated):
+def test_an_offloaded_model_comes_back_only_for_the_refit(colocated, anywhere):
     colocation, _, llm, weights = colocated
     before = offloaded()
     colocation.move(away=True, model=True, optimizer=True)
     away = offloaded()
-    assert set(colocation.refit(7).routes) == {"direct"}
+    assert set(colocation.refit(7).routes) == {"network" if anywhere == "network" else "direct"}
     assert offloaded() == away > before
     assert llm.equals_cold_start(weights)
     assert (llm.version, llm.events) == ("7", ["update"]), "waking is the framework's job"
+
+
+def test_a_trainer_on_several_hosts_is_asked_for_a_key(rig, monkeypatch):
+    monkeypatch.delenv("REFIT_KEY", raising=False)
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    llm = rig.stack.enter_context(contextlib.closing(MockLlm(lambda _: Model())))
+    colocation = Colocation(make_model("mixtral", 1), None)
+    with monkeypatch.context() as patch:
+        patch.setattr(Team, "together", lambda _, step: [step(), "another host"])
+        colocation.connect([LlmApi(llm)])
+    with contextlib.closing(colocation), pytest.raises(librefit.UsageError, match="refit keygen"):
+        colocation.refit()
 
 
 def test_a_refused_refit_can_be_tried_again(colocated):

@@ -11,7 +11,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from helpers import holds, model, step
-from librefit.engines._desk import Desk, Order
+from librefit.engines._desk import Desk
+from librefit.engines._orders import Order
 from mock_engines import (
     MockHost,
     MockLlm,
@@ -44,10 +45,11 @@ def tear(llm, refitter):
     return str(caught.value)
 
 
-def test_the_cache_is_cleared_once_after_the_last_write_and_before_serving(rig):
+def test_the_cache_is_cleared_once_after_the_last_write_and_before_serving(rig, anywhere):
     llm, refitter = llm_and_refitter(rig, two_layers, model(SHAPES))
     assert [refitter.refit().version, refitter.refit(7).version] == [1, 7]
-    assert refitter.refit().version == 8
+    assert (report := refitter.refit()).version == 8
+    assert list(report.routes) == [anywhere]
     assert (llm.events, llm.version, llm.paused) == (SERVING_REFIT * 3, "8", False)
 
 
@@ -63,6 +65,7 @@ def test_a_cache_that_cannot_be_cleared_fails_the_refit(rig):
 
 
 @pytest.mark.parametrize("level", [1, 2])
+@pytest.mark.usefixtures("anywhere")
 def test_the_trainer_and_a_sleeping_engine_take_turns_with_memory(rig, level):
     weights = model(SHAPES)
     offloader = SimpleNamespace(offload=lambda kind: llm.events.append(f"offload {kind}"))
@@ -117,6 +120,7 @@ def test_a_partial_update_cannot_repair_lost_weights(rig, loss):
     assert llm.equals_cold_start(weights)
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_pauses_and_resumes_balance_on_a_refusal_and_an_empty_update(rig):
     llm, refitter = llm_and_refitter(rig, two_layers, model({"a": (64, 64)}))
     with refitter, pytest.raises(librefit.MismatchError) as caught:
@@ -129,6 +133,7 @@ def test_pauses_and_resumes_balance_on_a_refusal_and_an_empty_update(rig):
 
 
 @pytest.mark.parametrize("world_size", [1, 2])
+@pytest.mark.usefixtures("anywhere")
 def test_a_torn_server_stays_paused_until_a_refit_succeeds(rig, world_size):
     weights = model(SHAPES)
     llm, refitter = llm_and_refitter(rig, two_layers, weights, world_size, pause="abort")
@@ -154,19 +159,21 @@ def test_a_server_that_cannot_be_asked_to_pull_fails_the_push_at_once(rig, monke
     assert llm.paused
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_a_worker_stops_waiting_for_a_trainer_that_has_gone(rig):
-    desk = Desk(rig.endpoint)
-    desk.open()
-    order = Order("update", "ticket", "sender", rig.endpoint, "engine", 1, 600, [], [])
+    desk = rig.stack.enter_context(contextlib.closing(Desk(rig.endpoint, 0, None)))
+    order = Order("update", "", "", "sender", rig.endpoint, "engine", 1, 600, [], [])
     with contextlib.closing(MockLlm(two_layers)) as llm:
         llm.sleep(0)
         llm.start_weight_update()
-        llm.update_weights({"update_info": {"librefit": vars(order)}})
-    [note] = desk.collect(order)
+        [note] = desk.ask(
+            order, lambda o: llm.update_weights({"update_info": {"librefit": vars(o)}})
+        )
     assert "went away" in note.error
     assert note.whole
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_several_servers_are_refitted_by_one_call_and_nothing_is_left_behind(rig):
     weights = model(SHAPES)
     llms = [rig.stack.enter_context(contextlib.closing(MockLlm(two_layers, n))) for n in (1, 2)]
@@ -195,6 +202,7 @@ def trainer_rank(endpoint, pipe, rank, store):
     pipe.send((str(caught.value), report.version, sorted(report.in_place), whole))
 
 
+@pytest.mark.usefixtures("anywhere")
 def test_every_trainer_rank_gets_the_failure_and_the_report(rig, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     pipes = [rig.process(trainer_rank, rank, rig.folder / "store")[1] for rank in range(2)]
@@ -236,7 +244,7 @@ def test_a_vllm_server_that_is_set_up_wrongly_gets_the_remedy(rig, statuses, mes
 
 
 @pytest.fixture
-def sglang(rig):
+def sglang(rig, anywhere):
     server = MockSglang(two_layers())
     server.weights = model(SHAPES)
     url = rig.stack.enter_context(http_server(server.answer))

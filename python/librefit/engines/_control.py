@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from librefit._errors import PeerError, RefitTimeout, UsageError
-from librefit.engines._desk import Note, Order
+from librefit.engines._orders import Note, Order
 
 _LONGEST_REPLY = 1000
 

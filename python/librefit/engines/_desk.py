@@ -1,100 +1,120 @@
-"""Orders from the trainer to an engine's ranks, and the notes that they answer with.
+"""Where a trainer rank takes the calls of its servers' ranks."""
 
-An order travels through the engine's own API. Neither vLLM nor SGLang brings an answer back, and
-an exception in a worker puts vLLM's reply queues out of step and ends SGLang. So each rank leaves
-its note in a folder beside the endpoint.
-"""
-
-import fcntl
-import json
+import contextlib
+import itertools
 import os
-import shutil
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Literal
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from typing import BinaryIO
 
 from librefit._errors import UsageError
-from librefit.engines._host import Memory
+from librefit.engines._orders import TICKET_DIGITS, WELCOME, Note, Order, read_note
+from librefit.engines._sockets import listen, shut, unlink
 
-_SCHEME = "ipc://"
+_CALLER_SECONDS = 10.0  # for a ticket to be said, or a note that has been sent to arrive
+_ACCEPT_RETRY_SECONDS = 0.05
+_LONGEST_NOTE, _PIECE_BYTES = 1 << 28, 1 << 16
 
-
-@dataclass(frozen=True)
-class Order:
-    action: Literal["connect", "update"]
-    ticket: str
-    """Names this order's notes."""
-    sender: str
-    """Changes with the trainer's `Sender`, so that a new one meets new receivers."""
-    endpoint: str
-    engine: str
-    world_size: int
-    timeout: float
-    skip: list[str]
-    padded: list[str]
-
-
-@dataclass
-class Note:
-    rank: int
-    error: str = ""
-    memory: Memory = "awake"
-    updating: bool = False
-    """Whether the engine has an update open."""
-    whole: bool = False
-    """Whether the rank's weights are all of one version, be it old or new."""
-    version: int | None = None
-    ways: dict[str, str] | None = None
-    """For each name why it was delivered, or "". None means as in the last note."""
+_Calls = dict[socket.socket, Future[bytes]]
 
 
 class Desk:
-    """The folder of notes. The trainer makes it, and locks it while it means to push."""
+    """It lives within its rank's `Sender`, which proves that the endpoint is this trainer's."""
 
-    def __init__(self, endpoint: str) -> None:
-        path = os.path.abspath(endpoint.removeprefix(_SCHEME))
-        self.endpoint = _SCHEME + path
-        self.folder = Path(f"{path}+notes")
-
-    def open(self) -> None:
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        status = self.folder.lstat()
-        if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
-            raise UsageError(f"{self.folder} is not this user's folder; choose another endpoint")
-
-    def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def leave(self, order: Order, note: Note) -> None:
-        if not order.ticket.isalnum():
-            raise UsageError(f"the ticket {order.ticket!r} is not letters and digits")
-        (self.folder / f"{order.ticket}.{note.rank}").write_text(json.dumps(asdict(note)))
-
-    def collect(self, order: Order) -> list[Note]:
-        notes = []
-        for path in self.folder.glob(f"{order.ticket}.*"):
-            notes.append(Note(**json.loads(path.read_text())))
-            path.unlink()
-        return sorted(notes, key=lambda note: note.rank)
-
-    @contextmanager
-    def attending(self, lock: int = fcntl.LOCK_SH) -> Iterator[None]:
-        descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
+    def __init__(self, endpoint: str, rank: int, key: str | bytes | None) -> None:
         try:
-            fcntl.flock(descriptor, lock)
+            self._listener, self.address = listen(endpoint, rank)
+        except OSError as error:
+            raise UsageError(f"listening for the servers beside {endpoint}: {error}") from error
+        self._key = key
+        self._lock = threading.Lock()
+        self._calls: dict[bytes, _Calls] = {}  # by ticket
+        self._attended = self._closed = False
+        self._process = os.getpid()
+        _start(self._accept)
+
+    def close(self) -> None:
+        """In a forked child it leaves the parent's desk alone."""
+        if os.getpid() == self._process:
+            self._closed = True
+            unlink(self.address)
+            shut(self._listener)
+
+    @contextlib.contextmanager
+    def attending(self) -> Iterator[None]:
+        """Outside this block, callers are told that no push is coming. They can still answer."""
+        self._attended = True
+        try:
             yield
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may hold the descriptor too
-            os.close(descriptor)
+            with self._lock:
+                self._attended = False
+                for calls in self._calls.values():
+                    for line in calls:
+                        shut(line, socket.SHUT_WR)
 
-    def is_attended(self) -> bool:
+    def ask(self, order: Order, send: Callable[[Order], None]) -> list[Note | None]:
+        """Have `send` give the order. Return the notes, with None for each that lacks the key."""
+        order = replace(order, ticket=secrets.token_hex(TICKET_DIGITS // 2), desk=self.address)
+        with self._expecting(order.ticket.encode()) as calls:
+            send(order)
+            with self._lock:
+                answers = list(calls.values())
+            sealed = [answer.result() for answer in wait(answers, _CALLER_SECONDS).done]
+        return [read_note(order, note, self._key) for note in sealed if note]
+
+    @contextlib.contextmanager
+    def _expecting(self, ticket: bytes) -> Iterator[_Calls]:
+        with self._lock:
+            calls = self._calls[ticket] = {}
         try:
-            with self.attending(fcntl.LOCK_EX | fcntl.LOCK_NB):
+            yield calls
+        finally:
+            with self._lock:
+                for line in self._calls.pop(ticket):
+                    shut(line)
+
+    def _accept(self) -> None:
+        with self._listener:
+            while not self._closed:
+                try:
+                    _start(self._hear, self._listener.accept()[0])
+                except OSError:
+                    if not self._closed:  # such as a lack of descriptors, which may pass
+                        time.sleep(_ACCEPT_RETRY_SECONDS)
+
+    def _hear(self, line: socket.socket) -> None:
+        answer: Future[bytes] = Future()
+        sealed = b""
+        with contextlib.suppress(OSError), line.makefile("rb") as stream:
+            line.settimeout(_CALLER_SECONDS)
+            if self._welcome(stream.read(TICKET_DIGITS), line, answer):
+                line.settimeout(None)
+                sealed = _read_to_end(stream)
+        with self._lock:  # so that no other thread shuts a descriptor that has been reused
+            line.close()
+        answer.set_result(sealed)
+
+    def _welcome(self, ticket: bytes, line: socket.socket, answer: Future[bytes]) -> bool:
+        with self._lock:
+            if ticket not in self._calls:
                 return False
-        except BlockingIOError:
+            self._calls[ticket][line] = answer
+            line.sendall(WELCOME)
+            if not self._attended:
+                shut(line, socket.SHUT_WR)
             return True
-        except FileNotFoundError:
-            return False
+
+
+def _read_to_end(stream: BinaryIO) -> bytes:
+    pieces = iter(lambda: stream.read(_PIECE_BYTES), b"")
+    return b"".join(itertools.islice(pieces, _LONGEST_NOTE // _PIECE_BYTES))
+
+
+def _start(job: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=job, args=arguments, name="librefit desk", daemon=True).start()

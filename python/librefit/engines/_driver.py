@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
@@ -19,9 +20,11 @@ from librefit._pieces import Source
 from librefit._reports import Report
 from librefit._stream import Stream, Tensors
 from librefit.engines._control import Control
-from librefit.engines._desk import Desk, Order
+from librefit.engines._desk import Desk
 from librefit.engines._link import Link, merge_ways
+from librefit.engines._orders import Order
 from librefit.engines._plan import NEEDS_OUTLINE
+from librefit.engines._sockets import absolute
 from librefit.engines._team import Team
 
 if TYPE_CHECKING:
@@ -43,6 +46,7 @@ class Options(TypedDict, total=False):
     skip: str | Iterable[str] | None
     padded: str | Iterable[str] | None
     bucket_bytes: int | None
+    key: str | bytes | None
     group: dist.ProcessGroup | None
 
 
@@ -61,9 +65,10 @@ class Driver:
     """Make one on every trainer rank.
 
     A server is a URL, which rank 0 controls, or an object, which the rank that holds it controls.
-    `timeout`, `skip` and `bucket_bytes` are as for `Sender`, and `skip` also excuses the engine's
-    modules that the trainer leaves alone. `padded` names engine tensors whose unfilled elements are
-    padding. `group` holds the trainer's ranks, by default all of torch.distributed's.
+    `timeout`, `skip`, `bucket_bytes` and `key` are as for `Sender`. Servers are never sent the key,
+    and read REFIT_KEY. `skip` also excuses the engine's modules that the trainer leaves alone.
+    `padded` names engine tensors whose unfilled elements are padding. `group` holds the trainer's
+    ranks, by default all of torch.distributed's.
     """
 
     def __init__(
@@ -78,16 +83,17 @@ class Driver:
         skip: str | Iterable[str] | None = None,
         padded: str | Iterable[str] | None = None,
         bucket_bytes: int | None = None,
+        key: str | bytes | None = None,
         group: dist.ProcessGroup | None = None,
     ) -> None:
         if not (isinstance(timeout, int | float) and timeout > 0):
             raise UsageError(f"timeout is {timeout!r}; it must be a positive number")
-        self._team, self._desk = Team(group), Desk(endpoint)
+        self._team = Team(group)
         self._offloader, self._timeout = offloader, timeout
         skip, padded = as_patterns(skip), as_patterns(padded)
-        order = Order("connect", "", "", self._desk.endpoint, "", 0, timeout, skip, padded)
+        order = Order("connect", "", "", "", absolute(endpoint), "", 0, timeout, skip, padded)
         self._links = [
-            Link(control_of(server), self._desk, replace(order, engine=self._name(server, index)))
+            Link(control_of(server), replace(order, engine=self._name(server, index)))
             for index, server in enumerate(self._own(servers))
         ]
         self._make_sender = functools.partial(
@@ -99,10 +105,13 @@ class Driver:
             timeout=timeout,
             skip=skip,
             bucket_bytes=bucket_bytes,
+            key=key,
         )
+        self._make_desk = functools.partial(Desk, order.endpoint, self._team.rank, key)
         self._sender: Sender | None = None
+        self._desk: Desk | None = None
+        self._close_desk: Callable[[], object] = lambda: None
         self._streams = source is None
-        self._owns_desk = False
         self._version = 0
         self._ways: dict[str, str] = {}
 
@@ -139,9 +148,6 @@ class Driver:
 
     def close(self) -> None:
         """Let go of the endpoint. The servers go on as they are."""
-        if self._owns_desk:
-            self._desk.remove()
-        self._owns_desk = False
         self._drop_sender()
 
     def __enter__(self) -> Self:
@@ -151,9 +157,10 @@ class Driver:
         self.close()
 
     def _drop_sender(self) -> None:
+        self._close_desk()
         if self._sender is not None:
             self._sender.close()
-        self._sender = None
+        self._desk = self._sender = None
 
     def _refit(self, version: int, stream: Stream | None) -> RefitReport:
         together = self._team.together
@@ -163,7 +170,7 @@ class Driver:
         together(lambda: self._offload("optimizer"))
 
         began = time.perf_counter()
-        together(lambda: _each(Link.open, self._links))
+        together(self._open)
         report = self._push(version, stream)
         changed = any(together(lambda: self._confirm(version)))
         self._version = version
@@ -182,9 +189,13 @@ class Driver:
         if not receivers:
             raise UsageError("no rank was given a server")
         self._sender = self._make_sender(receivers=receivers)
-        self._owns_desk = self._team.rank == 0
-        if self._owns_desk:
-            self._desk.remove()  # what a killed trainer left
+        if self._links:
+            self._desk = self._make_desk()
+            self._close_desk = weakref.finalize(self, self._desk.close)
+
+    def _open(self) -> None:
+        if desk := self._desk:
+            _each(lambda link: link.open(desk), self._links)
 
     def _offload(self, kind: str) -> None:
         if self._offloader is not None:
@@ -193,10 +204,12 @@ class Driver:
     def _push(self, version: int, stream: Stream | None) -> Report:
         """A failure is raised on every rank, so no collective follows: a rank may have died."""
         assert self._sender is not None
+        if self._desk is None:
+            return self._sender.push(version, tensors=stream)
         try:
-            with self._desk.attending() if self._links else contextlib.nullcontext():
+            with self._desk.attending():
                 for link in self._links:
-                    link.start_update(give_up=self._sender.close)
+                    link.start_update(self._desk, give_up=self._sender.close)
                 return self._sender.push(version, tensors=stream)
         except Exception as error:
             cause = next(filter(None, map(Link.lost, self._links)), None) or error

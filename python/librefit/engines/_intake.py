@@ -10,8 +10,9 @@ from librefit._delivery import Delivery
 from librefit._errors import MismatchError, PeerError, RefitError, UsageError
 from librefit._peers import Receiver
 from librefit._pieces import Piece
-from librefit.engines._desk import Desk, Note, Order
+from librefit.engines._call import Call
 from librefit.engines._host import Host
+from librefit.engines._orders import Note, Order
 from librefit.engines._plan import NEEDS_OUTLINE, LoadPlan, Weights
 from librefit.engines._units import Exceptions, matches
 
@@ -31,13 +32,20 @@ class Intake:
         self._torn: set[str] = set()
 
     def carry_out(self, order: Order, note: Note) -> None:
-        """Fill in the note, and leave it for the trainer."""
-        desk = Desk(order.endpoint)
+        """Fill in the note, and send it to the trainer."""
+        try:
+            with contextlib.closing(Call(order)) as call:
+                self._attempt(order, call, note)
+                call.answer(note)
+        except (OSError, ValueError) as error:
+            _log.error("librefit: cannot answer the trainer at %s: %s", order.desk, error)
+
+    def _attempt(self, order: Order, call: Call, note: Note) -> None:
         try:
             with self._on_device():
                 receiver = self._connect(order, note)
                 if order.action == "update":
-                    self._update(receiver, desk, note)
+                    self._update(receiver, call, note)
         except Exception as error:
             expected = isinstance(error, RefitError)
             note.error = str(error) if expected else f"{type(error).__name__}: {error}"
@@ -45,10 +53,6 @@ class Intake:
         note.whole = not self._torn and not self._discarded
         if self._torn and note.error:
             _log.error("librefit: the weights are torn; do not resume before a refit succeeds")
-        try:
-            desk.leave(order, note)
-        except (OSError, UsageError) as error:
-            _log.error("librefit: cannot answer the trainer: %s", error)
 
     def close(self) -> None:
         if self._receiver is not None:
@@ -85,10 +89,10 @@ class Intake:
             self._receiver.invalidate()
         return self._receiver
 
-    def _update(self, receiver: Receiver, desk: Desk, note: Note) -> None:
+    def _update(self, receiver: Receiver, call: Call, note: Note) -> None:
         try:
             while (report := receiver.pull(wait=_POLL_SECONDS)) is None:
-                if not desk.is_attended():
+                if not call.is_attended():
                     raise PeerError("the trainer went away before it offered an update")
         finally:
             if receiver.state == "torn" and self._plan:

@@ -9,9 +9,11 @@ from typing import Literal
 
 from librefit._errors import PeerError, RefitTimeout
 from librefit.engines._control import Control
-from librefit.engines._desk import Desk, Note, Order
+from librefit.engines._desk import Desk
+from librefit.engines._orders import Note, Order, is_tcp
 
 _GRACE_SECONDS = 10.0  # for a server to come back from an update that has failed
+_SAME_MACHINE = "run on this machine as this user, and see"
 
 
 def merge_ways(parts: Iterable[dict[str, str]]) -> dict[str, str]:
@@ -24,9 +26,9 @@ def merge_ways(parts: Iterable[dict[str, str]]) -> dict[str, str]:
 
 
 class Link:
-    def __init__(self, control: Control, desk: Desk, order: Order) -> None:
+    def __init__(self, control: Control, order: Order) -> None:
         self.control = control
-        self._desk, self._order = desk, order
+        self._order = order
         self._reached = 0
         self._update: Future[list[Note]] = Future()
         self._ways: dict[int, dict[str, str]] = {}
@@ -43,17 +45,16 @@ class Link:
         )
         return self._reached
 
-    def open(self) -> None:
-        self._desk.open()
-        self.control.open(lambda: self._without_errors(self._ask("connect")))
+    def open(self, desk: Desk) -> None:
+        self.control.open(lambda: self._without_errors(self._ask(desk, "connect")))
 
-    def start_update(self, give_up: Callable[[], None]) -> None:
+    def start_update(self, desk: Desk, give_up: Callable[[], None]) -> None:
         """Have the ranks pull. `give_up` is called, in another thread, if they cannot be asked."""
         update = self._update = Future()
 
         def run() -> None:
             try:
-                update.set_result(self._ask("update"))
+                update.set_result(self._ask(desk, "update"))
             except Exception as error:
                 update.set_exception(error)
                 give_up()
@@ -91,17 +92,15 @@ class Link:
     def ways(self) -> dict[str, str]:
         return merge_ways(self._ways.values())
 
-    def _ask(self, action: Literal["connect", "update"]) -> list[Note]:
-        order = replace(self._order, action=action, ticket=secrets.token_hex(8))
-        try:
-            self.control.send(order)
-        finally:
-            notes = self._desk.collect(order)
+    def _ask(self, desk: Desk, action: Literal["connect", "update"]) -> list[Note]:
+        answers = desk.ask(replace(self._order, action=action), self.control.send)
+        notes = sorted(filter(None, answers), key=lambda note: note.rank)
+        ranks = f"of the {self._reached} ranks of {self.control.label}"
+        if lacking := len(answers) - len(notes):
+            raise PeerError(f"{lacking} {ranks} lack the key; start it with the job's REFIT_KEY")
         if len(notes) != self._reached:
-            raise PeerError(
-                f"{len(notes)} of the {self._reached} ranks of {self.control.label} answered; each "
-                f"must run on this machine as this user, and see {self._desk.folder}"
-            )
+            need = "be able to reach" if is_tcp(desk.address) else _SAME_MACHINE
+            raise PeerError(f"{len(notes)} {ranks} answered; each must {need} {desk.address}")
         return notes
 
     def _without_errors(self, notes: list[Note]) -> list[Note]:

@@ -1,6 +1,8 @@
 """A trainer that takes turns on its GPUs with vLLM engines, which its framework manages."""
 
 import contextlib
+import os
+import socket
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
@@ -10,8 +12,9 @@ import torch
 from librefit._offload import Offloader
 from librefit._transformers import from_transformers
 from librefit.engines._control import Seats
-from librefit.engines._desk import Note
 from librefit.engines._driver import Driver, RefitReport
+from librefit.engines._orders import Note
+from librefit.engines._sockets import tcp_endpoint
 from librefit.engines._team import Team
 from librefit.vllm._refitter import VllmControl
 
@@ -83,15 +86,20 @@ class Colocation:
         """Collective. Refit rank 0's `engines` from now on."""
         self.close()
         team = Team(None)
-        folder = team.together(lambda: self._make_folder() if team.rank == 0 else "")[0]
+        hosts = len(set(team.together(socket.gethostname)))
+        endpoint = team.together(lambda: self._make_endpoint(hosts) if team.rank == 0 else "")[0]
         own = list(engines) if team.rank == 0 else None
-        driver = Driver(
-            self._source, own, f"ipc://{folder}/refit", _ManagedControl, **self._options
-        )
+        driver = Driver(self._source, own, endpoint, _ManagedControl, **self._options)
         self._driver = self._connection.enter_context(driver)
 
-    def _make_folder(self) -> str:
-        return self._connection.enter_context(tempfile.TemporaryDirectory(prefix="refit"))
+    def _make_endpoint(self, hosts: int) -> str:
+        """A key asks for TCP even on one host, where engines may not see the trainer's files."""
+        if hosts > 1 or self._options.get("key") or os.environ.get("REFIT_KEY"):
+            with socket.create_server(("", 0)) as free:
+                host = os.environ.get("MASTER_ADDR") or socket.gethostname()
+                return tcp_endpoint(host, free.getsockname()[1])
+        folder = self._connection.enter_context(tempfile.TemporaryDirectory(prefix="refit"))
+        return f"ipc://{folder}/refit"
 
     def refit(self, version: int | None = None) -> RefitReport:
         """Collective."""

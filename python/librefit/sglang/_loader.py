@@ -8,9 +8,9 @@ from dataclasses import asdict
 import torch
 import torch.distributed as dist
 
-from librefit.engines._desk import Note, Order
 from librefit.engines._host import Host
 from librefit.engines._intake import Intake
+from librefit.engines._orders import Note, Order
 
 LOADER = "librefit.sglang.load"
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal, get_args
 from librefit._errors import PeerError, UsageError
 from librefit._pieces import Source
 from librefit.engines._control import Control, Http, Seats
-from librefit.engines._desk import Note, Order
 from librefit.engines._driver import DEFAULT_TIMEOUT, Driver, Options
+from librefit.engines._orders import Note, Order
 from librefit.sglang._loader import LOADER, pack
 
 if TYPE_CHECKING:

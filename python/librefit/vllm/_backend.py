@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from vllm.distributed.weight_transfer.base import WeightTransferEngine
 
-from librefit.engines._desk import Note, Order
 from librefit.engines._intake import Intake
+from librefit.engines._orders import Note, Order
 from librefit.vllm._host import VllmHost
 
 

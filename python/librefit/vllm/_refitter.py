@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from librefit._errors import PeerError, UsageError
 from librefit._pieces import Source
 from librefit.engines._control import Control, Seats
-from librefit.engines._desk import Note, Order
 from librefit.engines._driver import DEFAULT_TIMEOUT, Driver, Options
+from librefit.engines._orders import Note, Order
 from librefit.vllm._api import Api, LlmApi, ServerApi
 
 if TYPE_CHECKING:
