@@ -1,4 +1,5 @@
 #include "complain.h"
+#include "doctor.h"
 #include "keygen.h"
 #include "mem.h"
 #include "push.h"
@@ -9,7 +10,7 @@
 
 static void print_usage(FILE *out)
 {
-    fprintf(out, "%s\n%s\n%s", push_usage, mem_usage, keygen_usage);
+    fprintf(out, "%s\n%s\n%s\n%s", push_usage, mem_usage, keygen_usage, doctor_usage);
 }
 
 int main(int argc, char **argv)
@@ -21,6 +22,8 @@ int main(int argc, char **argv)
         return mem_command(argc - 1, argv + 1);
     if (strcmp(command, "keygen") == 0)
         return keygen_command(argc - 1, argv + 1);
+    if (strcmp(command, "doctor") == 0)
+        return doctor_command(argc - 1, argv + 1);
     if (strcmp(command, "--version") == 0) {
         puts("refit " REFIT_RELEASE);
         return EXIT_SUCCESS;
