@@ -69,7 +69,9 @@ refit_status rf_endpoint_parse(const char *text, const char *key, double timeout
                                refit_error *error)
 {
     const char *sharing = getenv("REFIT_SHARED_MEMORY");
-    *out = (rf_endpoint){.patience = (int)RF_MAX(RF_MIN(timeout, MOST_PATIENCE), LEAST_PATIENCE),
+    /* A lost link must be found before the update times out, or it would fail the next one too. */
+    double patience = RF_MIN(timeout / 2, MOST_PATIENCE);
+    *out = (rf_endpoint){.patience = (int)RF_MAX(patience, LEAST_PATIENCE),
                          .shares_memory = !sharing || strcmp(sharing, "0") != 0};
     text = text ? text : "";
     if (strncmp(text, IPC, strlen(IPC)) == 0)

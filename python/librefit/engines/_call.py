@@ -12,7 +12,7 @@ class Call:
     def __init__(self, order: Order) -> None:
         """Raises `OSError` unless the trainer awaits an answer to this order."""
         self._order = order
-        patience = max(min(order.timeout, _MOST_PATIENCE), _LEAST_PATIENCE)
+        patience = max(min(order.timeout / 2, _MOST_PATIENCE), _LEAST_PATIENCE)
         self._line = dial(order.desk, int(patience))
         try:
             self._line.sendall(order.ticket.encode())
