@@ -31,6 +31,8 @@ def bad_settings_are_refused(folder: Path) -> None:
     versions = Versions(folder)
     check_refused(Server(versions.old, settings={"LD_PRELOAD": str(SHIM)}), "set REFIT_ENDPOINT")
     check_refused(Server(versions.old, settings=shim_settings("refit")), "ipc://")
+    keyless = shim_settings("tcp://127.0.0.1:29600", REFIT_KEY="")
+    check_refused(Server(versions.old, settings=keyless), "refit keygen")
     for name in "REFIT_DRAIN", "REFIT_TIMEOUT", "REFIT_EXPERTS":
         check_refused(versions.serve(**{name: "-1"}), f"{name} is '-1'")
 

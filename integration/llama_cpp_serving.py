@@ -1,5 +1,7 @@
 """Cases for the server's features that keep state across a refit, or that meet one half way."""
 
+import secrets
+import socket
 import subprocess
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -257,6 +259,21 @@ def replicas_come_and_go(folder: Path) -> None:
         versions.check(staying, PROMPT)
 
 
+def refit_over_tcp(folder: Path) -> None:
+    versions, key = Versions(folder), secrets.token_hex(32)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        versions.endpoint = f"tcp://127.0.0.1:{free.getsockname()[1]}"
+    with versions.serve(*ONE_SLOT, REFIT_KEY=key, REFIT_SHARED_MEMORY="0") as server:
+        with versions.sender(key=secrets.token_hex(32)):
+            wait_until(lambda: "has another key" in server.log(), "the other key to be named")
+        with versions.sender(key=key) as sender:
+            assert list(sender.push().routes) == ["network"]
+        versions.check(server, PROMPT)
+        log = server.log()
+    assert f"librefit: found a sender at {versions.endpoint}, on another host" in log, log
+    assert key not in log
+
+
 CASES = [
     prompt_cache_is_dropped_once,
     conversation_goes_on,
@@ -273,4 +290,5 @@ CASES = [
     mismatch_leaves_the_old_weights,
     command_pushes_a_checkpoint,
     replicas_come_and_go,
+    refit_over_tcp,
 ]

@@ -31,6 +31,13 @@ static bool must_stop(void *context)
     return gate_is_shut_down();
 }
 
+static void pass_on(void *context, refit_log_level level, const char *text)
+{
+    (void)context;
+    if (level >= REFIT_LOG_INFO)
+        shim_log("%s", text);
+}
+
 static void take_update(void)
 {
     refit_error error;
@@ -68,7 +75,8 @@ static bool open_receiver(const llama_model *model, const shim_settings *setting
                     .pieces = {list.items, list.count},
                     .timeout = settings->timeout,
                     .hooks = {.describe = close_gate, .interrupted = must_stop}},
-        .engine = settings->engine};
+        .engine = settings->engine,
+        .log = pass_on};
     bool opened = described && refit->open(&config, &receiver, error) == REFIT_OK;
     pieces_free(&list);
     return opened;
