@@ -218,8 +218,8 @@ class MockSglang:
 
 
 @contextlib.contextmanager
-def http_server(answer):
-    """Serve `answer(route, body) -> (status, reply)` on the loopback, and give the URL."""
+def http_server(answer, host="127.0.0.1"):
+    """Serve `answer(route, body) -> (status, reply)`, and give the URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -235,10 +235,10 @@ def http_server(answer):
         def log_message(self, *arguments):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer((host, 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"http://{host}:{server.server_port}"
         finally:
             server.shutdown()
 
