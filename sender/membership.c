@@ -67,6 +67,15 @@ static refit_status seat_receiver(rf_update *update, rf_link *link, rf_reader *b
     return status;
 }
 
+/* A rank that was cut off may enlist for a push that has failed without it. Pairing that call with
+ * this push would leave the rank one behind for ever. */
+static refit_status end_missed_push(rf_trainer_rank *trainer, refit_error *error)
+{
+    const char *why = "sender rank 0 ended this push while it was cut off from this rank";
+    return rf_link_send(trainer->link,
+                        rf_failure_message(trainer->ticket++, REFIT_PEER, false, why), error);
+}
+
 static refit_status seat_trainer(rf_update *update, rf_link *link, rf_message *message,
                                  refit_error *error)
 {
@@ -83,9 +92,10 @@ static refit_status seat_trainer(rf_update *update, rf_link *link, rf_message *m
     const rf_link *former = trainer->link;
     if (rank == 0 || (former && !rf_link_hung_up(former)))
         return rf_fail(error, REFIT_MISMATCH, "two senders claim rank %d", rank);
+    bool is_behind = message->ticket + 1 == trainer->ticket;
     *trainer = (rf_trainer_rank){.link = link, .contact = contact, .ticket = message->ticket};
     if (!former || !update->begun)
-        return REFIT_OK;
+        return is_behind ? end_missed_push(trainer, error) : REFIT_OK;
     trainer->ticket--; /* this update is lost with the former one; its call pairs with our next */
     return rf_fail(error, REFIT_PEER, "sender rank %d %s", rank, rf_link_fate(former));
 }
