@@ -68,11 +68,11 @@ def long_cut_of_a_trainer(cluster: Cluster) -> str:
     failure = fail_by_a_cut(cluster, cluster.trainer.hosts[1], "sender rank 1", "sender rank 0")
     cluster.begin_push()
     errors = [report["error"] for report in cluster.trainer.results()]
-    if not any(errors):
-        cluster.check_served(cluster.engine)
-        return f"{failure}, and the next update repaired them"
-    cluster.update()
-    return f"{failure}, the next update failed with {errors}, and the one after repaired them"
+    if any(errors):
+        cluster.update()
+        return f"{failure}; the next update failed with {errors}, and the one after repaired them"
+    cluster.check_served(cluster.engine)
+    return f"{failure}, and the next update repaired them"
 
 
 def killed_engine(cluster: Cluster) -> str:
