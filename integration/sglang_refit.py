@@ -31,6 +31,7 @@ VARIABLES = {
 CASES = {
     "dense": Case("dense"),
     "moe-tp2": Case("moe", ("--tp-size", "2")),
+    "moe-tp2-tcp": Case("moe", ("--tp-size", "2"), tcp=True),
     "pretrained": Case("pretrained"),
 }
 
@@ -38,18 +39,23 @@ CASES = {
 class Sglang(checks.Engine):
     serves_after_a_refusal = False
 
-    def serve(self, weights, flags, log):
+    def serve(self, weights, flags, log, **variables):
         command = [
             *(self.python.with_name("sglang"), "serve", "--model-path", weights, *flags),
             *("--custom-weight-loader", "librefit.sglang.load"),
             *("--device", "cpu", "--attention-backend", "torch_native", "--dtype", "bfloat16"),
             *("--skip-tokenizer-init", "--max-total-tokens", "2048", "--sleep-on-idle"),
         ]
-        return serving(command, VARIABLES, log, "ready to roll", "--admin-api-key")
+        return serving(command, VARIABLES | variables, log, "ready to roll", "--admin-api-key")
 
-    def refitter(self, model, server, endpoint, **options):
+    def refitter(self, model, server, **options):
         return librefit.sglang.Refitter(
-            librefit.from_transformers(model), server.url, endpoint, api_key=server.key, **options
+            librefit.from_transformers(model),
+            server.url,
+            server.endpoint,
+            api_key=server.key,
+            key=server.job_key,
+            **options,
         )
 
     def ask(self, server):

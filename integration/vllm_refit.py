@@ -49,6 +49,7 @@ LINEARS = ("_proj", "mlp.gate.")
 CASES = {
     "moe": Case("moe", EAGER, LINEARS),
     "moe-tp2": Case("moe", EAGER + TP2, LINEARS),
+    "moe-tp2-tcp": Case("moe", EAGER + TP2, LINEARS, tcp=True),
     "moe-tp2-in-place": Case("moe", UNPACKED + TP2, ("experts",)),
     "dense-compiled": Case("dense", (), LINEARS),
     "pretrained": Case("pretrained", EAGER, LINEARS),
@@ -57,17 +58,21 @@ CASES = {
 
 
 class Vllm(checks.Engine):
-    def serve(self, weights, flags, log):
+    def serve(self, weights, flags, log, **variables):
         command = [
             *(self.python.with_name("vllm"), "serve", weights, *flags),
             *("--weight-transfer-config", '{"backend": "librefit"}'),
             *("--dtype", "bfloat16", "--max-model-len", "256", "--kv-cache-memory-bytes", "64M"),
             *("--skip-tokenizer-init", "--enable-prefix-caching", "--enable-prompt-tokens-details"),
         ]
-        return serving(command, VARIABLES, log, "Application startup complete", "--api-key")
+        return serving(
+            command, VARIABLES | variables, log, "Application startup complete", "--api-key"
+        )
 
-    def refitter(self, model, server, endpoint, **options):
-        return librefit.vllm.Refitter(model, server.url, endpoint, api_key=server.key, **options)
+    def refitter(self, model, server, **options):
+        return librefit.vllm.Refitter(
+            model, server.url, server.endpoint, api_key=server.key, key=server.job_key, **options
+        )
 
     def ask(self, server):
         request = {

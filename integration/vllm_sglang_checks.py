@@ -1,6 +1,8 @@
 """What the vLLM and SGLang scripts check and time, whichever the engine."""
 
 import argparse
+import contextlib
+import secrets
 import signal
 import statistics
 import tempfile
@@ -10,13 +12,13 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import librefit
 import vllm_sglang_trainer as trainer
 from librefit.engines import RefitReport
-from vllm_sglang_servers import PATIENCE, Answer, Server
+from vllm_sglang_servers import PATIENCE, Answer, Server, free_port
 
 STEPS = (1, 2)
 TIMED_RUNS = 9
@@ -29,6 +31,8 @@ class Case:
     flags: tuple[str, ...] = ()
     delivered: tuple[str, ...] = ()
     """Once the first refit is over, exactly the names that contain one of these are delivered."""
+    tcp: bool = False
+    """Whether the server acts as if it were on another host."""
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,13 @@ class Engine(ABC):
     serves_after_a_refusal = True
 
     @abstractmethod
-    def serve(self, weights: Path, flags: list[str], log: Path) -> AbstractContextManager[Server]:
+    def serve(
+        self, weights: Path, flags: list[str], log: Path, **variables: str
+    ) -> AbstractContextManager[Server]:
         """Start a server with its prefix cache on."""
 
     @abstractmethod
-    def refitter(self, model, server: Server, endpoint: str, **options): ...
+    def refitter(self, model, server: Server, **options): ...
 
     @abstractmethod
     def ask(self, server: Server) -> Answer: ...
@@ -60,8 +66,16 @@ class Engine(ABC):
         return first, second
 
 
-def endpoint_in(folder: Path) -> str:
-    return f"ipc://{folder}/refit"
+@contextlib.contextmanager
+def serve_for_refits(engine: Engine, case: Case, weights: Path, folder: Path, *flags: str):
+    """Give a server with its `endpoint`. Only the server has the job's key in its environment."""
+    endpoint, key, variables = f"ipc://{folder}/refit", None, {}
+    if case.tcp:
+        endpoint, key = f"tcp://127.0.0.1:{free_port()}", secrets.token_hex(32)
+        variables = {"REFIT_KEY": key, "REFIT_SHARED_MEMORY": "0"}
+    with engine.serve(weights, [*case.flags, *flags], folder / "log", **variables) as server:
+        yield replace(server, endpoint=endpoint, job_key=key)
+    assert not key or key not in server.log.read_text(), "the server logged the key"
 
 
 def describe(report: RefitReport) -> str:
@@ -70,9 +84,9 @@ def describe(report: RefitReport) -> str:
     return f"{' and '.join(report.routes)}, {len(report.in_place)} tensors in place{delivered}"
 
 
-def be_refused(model, engine: Engine, server: Server, folder: Path) -> None:
+def be_refused(model, engine: Engine, server: Server) -> None:
     """Leave out a part of the fused QKV."""
-    with engine.refitter(model, server, endpoint_in(folder), skip="*.k_proj.*") as refitter:
+    with engine.refitter(model, server, skip="*.k_proj.*") as refitter:
         try:
             refitter.refit()
         except librefit.MismatchError as error:
@@ -84,9 +98,9 @@ def be_refused(model, engine: Engine, server: Server, folder: Path) -> None:
 
 
 def train(model, engine: Engine, server: Server, folder: Path, case: Case) -> dict:
-    be_refused(model, engine, server, folder)
+    be_refused(model, engine, server)
     answers = {}
-    with engine.refitter(model, server, endpoint_in(folder)) as refitter:
+    with engine.refitter(model, server) as refitter:
         for version in STEPS:
             if version == 2:  # so that both routes are checked, and a server that is asleep
                 librefit.share(model)
@@ -95,6 +109,7 @@ def train(model, engine: Engine, server: Server, folder: Path, case: Case) -> di
             trainer.save(model, folder / str(version))
             report = refitter.refit()
             assert report.version == version
+            assert (list(report.routes) == ["network"]) == case.tcp, report.routes
             answers[version] = trainer.on_rank_0(lambda: engine.ask_twice(server))
             trainer.on_rank_0(lambda r=report: print(f"  refit {r.version}: {describe(r)}"))
     names = [*report.in_place, *report.delivered]
@@ -103,34 +118,34 @@ def train(model, engine: Engine, server: Server, folder: Path, case: Case) -> di
     return answers
 
 
-def die_midway(model, engine: Engine, server: Server, folder: Path) -> None:
+def die_midway(model, engine: Engine, server: Server) -> None:
     """The buckets are tiny, or the fault would be packed before the engine's first write."""
     trainer.step(model)
     trainer.plant_a_fault(model)
-    engine.refitter(model, server, endpoint_in(folder), bucket_bytes=1 << 13).refit()
+    engine.refitter(model, server, bucket_bytes=1 << 13).refit()
 
 
-def repair(model, engine: Engine, server: Server, folder: Path) -> None:
-    with engine.refitter(model, server, endpoint_in(folder)) as refitter:
+def repair(model, engine: Engine, server: Server) -> None:
+    with engine.refitter(model, server) as refitter:
         refitter.refit()
 
 
 def answer_after_a_death(engine: Engine, server: Server, folder: Path) -> Answer:
     """Kill a trainer mid-update, ask, and have a new trainer bring back the first weights."""
-    _, codes = trainer.run(die_midway, folder / "1", engine, server, folder)
+    _, codes = trainer.run(die_midway, folder / "1", engine, server)
     assert -signal.SIGSEGV in codes, f"the trainer did not die: {codes}"
     pool = ThreadPoolExecutor(1)
     asked = pool.submit(engine.ask, server)
     pool.shutdown(wait=False)
     assert not wait([asked], SECONDS_UNANSWERED).done, f"a torn server said {asked.result()}"
     assert "weights are torn" in server.log.read_text(), "the trainer died before the first write"
-    trainer.succeed(repair, folder / "1", engine, server, folder)
+    trainer.succeed(repair, folder / "1", engine, server)
     return asked.result(PATIENCE)
 
 
 def check(engine: Engine, case: Case, folder: Path) -> None:
     original, log = trainer.checkpoint(case.model, folder), folder / "log"
-    with engine.serve(original, [*case.flags, "--load-format", "dummy"], log) as server:
+    with serve_for_refits(engine, case, original, folder, "--load-format", "dummy") as server:
         engine.ask(server)  # fills the prefix cache
         answers = trainer.succeed(train, original, engine, server, folder, case)
         repaired = answer_after_a_death(engine, server, folder)
@@ -155,8 +170,8 @@ def seconds_of(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def time_refits(model, engine: Engine, server: Server, folder: Path, tmpfs: Path) -> dict:
-    with engine.refitter(model, server, endpoint_in(folder)) as refitter:
+def time_refits(model, engine: Engine, server: Server, tmpfs: Path) -> dict:
+    with engine.refitter(model, server) as refitter:
         figures = {"refit": median_ms(lambda: refitter.refit().paused_seconds)}
         librefit.share(model)
         figures["refit after share"] = median_ms(lambda: refitter.refit().paused_seconds)
@@ -173,9 +188,9 @@ def measure(engine: Engine, case: Case, folder: Path) -> None:
     weights = trainer.checkpoint(case.model, folder)
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as tmpfs,
-        engine.serve(weights, list(case.flags), folder / "log") as server,
+        serve_for_refits(engine, case, weights, folder) as server,
     ):
-        ms = trainer.succeed(time_refits, weights, engine, server, folder, Path(tmpfs))
+        ms = trainer.succeed(time_refits, weights, engine, server, Path(tmpfs))
     save, reload = ms.pop("save"), ms.pop("reload")
     print(f"  checkpoint on tmpfs: {save + reload:.0f} ms (save {save:.0f}, reload {reload:.0f})")
     for method, pause in ms.items():

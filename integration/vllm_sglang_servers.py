@@ -42,6 +42,8 @@ class Server:
     url: str
     log: Path
     key: str
+    endpoint: str = ""
+    job_key: str | None = None
 
     def call(self, route: str, body: object = None) -> object:
         data = json.dumps(body or {}).encode()
@@ -75,15 +77,17 @@ def environment(name: str, pins: list[str], install: Callable[..., None]) -> Pat
     return python
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 @contextlib.contextmanager
 def serving(
     command: list[str | Path], variables: dict[str, str], log: Path, is_up: str, key_flag: str
 ) -> Iterator[Server]:
     """Run a server until the block ends. `is_up` is what it logs once it is ready."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    key = secrets.token_hex(16)
+    port, key = free_port(), secrets.token_hex(16)
     with log.open("w") as output:
         process = subprocess.Popen(
             [*command, "--host", "127.0.0.1", "--port", str(port), key_flag, key],
