@@ -20,7 +20,7 @@ SHAPES = {"w": (8, 8)}
 
 class Findings:
     def __init__(self, *arguments, launcher=(), **options):
-        command = [*launcher, REFIT, "doctor", *arguments]
+        command = [*launcher, os.path.abspath(REFIT), "doctor", *arguments]
         result = subprocess.run(command, capture_output=True, text=True, timeout=100, **options)
         assert "Sanitizer" not in result.stderr
         self.status, self.text, self.verdicts, self.details = (
