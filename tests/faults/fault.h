@@ -54,7 +54,7 @@ typedef struct fault_board {
 } fault_board;
 
 /* Makes this process a rank. Until then no fault touches it. */
-void fault_enlist(fault_board *board, int index);
+void fault_enlist(fault_board *shared, int index);
 
 /* Each is called by a wrapper, and says whether the call must fail. */
 bool fault_meet(event what, const char *call);

@@ -16,8 +16,8 @@ typedef struct actor {
     rank self;
     pthread_t thread, meddler;
     pthread_barrier_t *everyone;
-    atomic_bool watched, may_invalidate;
     pthread_mutex_t invalidating;
+    atomic_bool watched, may_invalidate;
     bool failed;
 } actor;
 
