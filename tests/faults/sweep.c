@@ -170,7 +170,7 @@ int main(int argc, char **argv)
 {
     sweep *run = mmap(NULL, sizeof *run, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     require(run != MAP_FAILED, "mapping the totals");
-    run->workers = 16;
+    run->workers = 32;
     run->kill_limit = 10;
     if (!parse(run, argc, argv)) {
         fputs(USAGE, stderr);
