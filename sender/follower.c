@@ -174,6 +174,8 @@ refit_status rf_follow(rf_station *station, rf_link *leader, refit_status status
         status = follow(&f);
     if (status != REFIT_OK && !f.ended)
         report_failure(&f, status);
+    if (status != REFIT_OK && rf_link_hung_up(leader))
+        rf_link_close(leader); /* or the next push would fail for the same reason */
     *version = f.version;
     return status;
 }
