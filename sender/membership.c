@@ -90,7 +90,10 @@ static refit_status seat_trainer(rf_update *update, rf_link *link, rf_message *m
                        update->roster->world_size, world_size, rank);
     rf_trainer_rank *trainer = &update->roster->ranks[rank];
     const rf_link *former = trainer->link;
-    if (rank == 0 || (former && !rf_link_hung_up(former)))
+    bool is_taken = former && !rf_link_hung_up(former);
+    if (is_taken && rf_link_hung_up(link))
+        return REFIT_OK; /* its successor was heard first */
+    if (rank == 0 || is_taken)
         return rf_fail(error, REFIT_MISMATCH, "two senders claim rank %d", rank);
     bool is_behind = message->ticket + 1 == trainer->ticket;
     *trainer = (rf_trainer_rank){.link = link,
