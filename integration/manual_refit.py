@@ -1,4 +1,4 @@
-"""Run the manual's examples that need a real server or framework, as its pages print them.
+"""Run the manual's examples that need an install, a real server or a framework, as printed.
 
 tests/python/test_manual.py runs the others, and checks that no example is left out.
 """
@@ -15,12 +15,11 @@ from manual_claims import INTEGRATION_CASES, NOT_RUN
 
 # These come last, since their packages stay on the path.
 FRAMEWORKS = ("verl", "skyrl")
+MODULES = {"install": "install", **dict.fromkeys(FRAMEWORKS, "frameworks")}
 
 
 def run(name: str) -> None:
-    module = importlib.import_module(
-        "manual_frameworks" if name in FRAMEWORKS else "manual_servers"
-    )
+    module = importlib.import_module(f"manual_{MODULES.get(name, 'servers')}")
     page, markers = INTEGRATION_CASES[name]
     examples = [manual.find(page, marker) for marker in markers]
     print(f"{name}: {', '.join(map(str, examples))}")

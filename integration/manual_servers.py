@@ -5,8 +5,10 @@ weights that it should hold, and far from those of the other weights.
 """
 
 import os
+import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 
 import librefit
@@ -26,6 +28,7 @@ from vllm_sglang_servers import (
     Answer,
     Server,
     environment,
+    free_port,
     serving,
 )
 
@@ -49,11 +52,15 @@ def beside(python: Path) -> dict[str, str]:
     return {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
 
 
-def train_and_refit(model: PreTrainedModel, code: Example, saved: Path, variables: dict) -> None:
+def refit(model: PreTrainedModel, code: Example, variables: dict[str, str]) -> None:
     os.environ.update(variables)
+    code.run(librefit=librefit, model=model)
+
+
+def train_and_refit(model: PreTrainedModel, code: Example, saved: Path, variables: dict) -> None:
     trainer.step(model)
     trainer.save(model, saved)
-    code.run(librefit=librefit, model=model)
+    refit(model, code, variables)
 
 
 @torch.no_grad()
@@ -82,13 +89,18 @@ def check_refit(server: Server, ask: Ask, code: Example, folder: Path, **variabl
     check_answer("refitted", ask(server), new, old)
 
 
-def check_vllm(folder: Path, command: Example, code: Example) -> None:
+def check_vllm(folder: Path, command: Example, code: Example, across_hosts: Example) -> None:
     python = environment("vllm", vllm_refit.PINS, vllm_refit.install)
-    variables = vllm_refit.VARIABLES | beside(python)
+    ask, key = vllm_refit.Vllm(python).ask, {"REFIT_KEY": secrets.token_hex(32)}
+    variables = vllm_refit.VARIABLES | beside(python) | key
     del variables["VLLM_SERVER_DEV_MODE"]  # the page must set it
     with start(command, VLLM_ON_CPU, variables, folder, "Application startup complete") as server:
-        code = code.replacing("http://127.0.0.1:8000", server.url)
-        check_refit(server, vllm_refit.Vllm(python).ask, code, folder)
+        check_refit(server, ask, code.replacing("http://127.0.0.1:8000", server.url), folder)
+        code = across_hosts.replacing("http://engine-0:8000", server.url)
+        code = code.replacing("trainer-0:29600", f"127.0.0.1:{free_port()}")
+        old = models.checkpoint(models.PRETRAINED, folder)
+        trainer.succeed(refit, old, replace(code, text=f"{code.text}refitter.refit()"), key)
+        check_answer("by a tcp:// endpoint", ask(server), old, folder / "new")
 
 
 def check_sglang(folder: Path, commands: Example, code: Example) -> None:

@@ -2,8 +2,9 @@
 
 # Each case of `integration/run manual` is handed these examples of its page.
 INTEGRATION_CASES = {
+    "install": ("docs/install.md", ["examples/trainer.c", "llama_cpp_shim"]),
     "llama-cpp": ("docs/llama-cpp.md", ["LD_PRELOAD=", "librefit.Sender(", "`refit push ./"]),
-    "vllm": ("docs/vllm.md", ["vllm serve", "librefit.share("]),
+    "vllm": ("docs/vllm.md", ["vllm serve", "librefit.share(", "engine-0"]),
     "sglang": ("docs/sglang.md", ["sglang serve", "librefit.share("]),
     "verl": ("docs/frameworks.md", ["actor_rollout_ref."]),
     "skyrl": ("docs/frameworks.md", ["RayPPOTrainer", "`generator.inference_engine."]),
@@ -16,6 +17,7 @@ OTHER_SCRIPTS = {
 
 NO_NEMO_RL = "NeMo RL has no release to install"
 NOT_RUN = {
+    ("docs/install.md", "apt install"): "it changes the system",
     ("docs/frameworks.md", "WorkerMixin"): NO_NEMO_RL,
     ("docs/frameworks.md", "ACTOR_ENVIRONMENT_REGISTRY"): NO_NEMO_RL,
     ("docs/gpu-check.md", "FOLDER/run"): "it is a synopsis, for two machines",

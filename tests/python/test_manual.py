@@ -130,6 +130,12 @@ def test_the_help_has_every_command_that_is_mentioned(examples):
     assert mentioned == known
 
 
+@example("docs/usage.md", "`refit doctor [")
+def test_the_doctor(rig, examples):
+    findings = examples[0].replacing("[ENDPOINT]", rig.endpoint).shell()
+    assert "direct" in findings
+
+
 @example("docs/usage.md", "qkv[")
 def test_a_piece_of_a_fused_tensor(rig, examples):
     qkv = poisoned((576, 896))
@@ -327,13 +333,23 @@ def test_the_memory_report_from_outside(examples):
 
 
 @pytest.fixture
-def c_program(tmp_path, monkeypatch):
-    """Compile an example, against the build that the command under test is from."""
-    build = Path(REFIT).absolute().parents[1]
-    if not (build / "sender").exists():
-        build = ROOT / "build/release"
-    if not (build / "sender/librefit_sender.so").exists():
-        pytest.skip("the C libraries are not built; run make")
+def build():
+    """The build that the command under test is from, or else the release."""
+    for folder in Path(REFIT).absolute().parents[1], ROOT / "build/release":
+        if (folder / "sender/librefit_sender.so").exists():
+            return folder
+    pytest.skip("the C libraries are not built; run make")
+
+
+@example("docs/failures.md", "faults/sweep")
+def test_replaying_a_trial(examples, build):
+    if not (build / "tests/faults/sweep").exists():
+        pytest.skip("the sweep is not built; run make tested-release")
+    assert "1 trials" in examples[0].replacing("build/release", build).shell()
+
+
+@pytest.fixture
+def c_program(build, tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{build}/sender:{build}/plugin", prepend=os.pathsep)
     flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include", f"-L{build}/sender"]
     flags += ["-fsanitize=address,undefined"] if build.name == "sanitized" else []
