@@ -124,7 +124,9 @@ def test_pushing_a_checkpoint_as_a_version(rig, examples):
 @example("docs/usage.md", "`refit --help`")
 def test_the_help_has_every_command_that_is_mentioned(examples):
     usage = examples[0].shell()
-    known = {name for names in re.findall(r"refit ([a-z|]+)", usage) for name in names.split("|")}
+    known = {
+        name for names in re.findall(r"usage: refit ([a-z|]+)", usage) for name in names.split("|")
+    }
     code = "\n".join(e.text for page in PAGES for e in manual.blocks(page) + manual.spans(page))
     mentioned = set(re.findall(r"(?:^|\$\()refit ([a-z]+)", code, re.MULTILINE))
     assert mentioned == known
@@ -133,7 +135,8 @@ def test_the_help_has_every_command_that_is_mentioned(examples):
 @example("docs/usage.md", "`refit doctor [")
 def test_the_doctor(rig, examples):
     findings = examples[0].replacing("[ENDPOINT]", rig.endpoint).shell()
-    assert "direct" in findings
+    assert re.search(r"ok +host: direct", findings)
+    assert re.search(f"ok +endpoint +{rig.folder}", findings)
 
 
 @example("docs/usage.md", "qkv[")
@@ -345,7 +348,8 @@ def build():
 def test_replaying_a_trial(examples, build):
     if not (build / "tests/faults/sweep").exists():
         pytest.skip("the sweep is not built; run make tested-release")
-    assert "1 trials" in examples[0].replacing("build/release", build).shell()
+    printed = examples[0].replacing("build/release", build).shell()
+    assert re.search(r"kill 1, .* in all 1 faults.*; 0 trials failed", printed, re.DOTALL)
 
 
 @pytest.fixture
