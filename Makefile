@@ -1,9 +1,14 @@
 # Everything that is built or installed, apart from system packages, goes under build/.
 RELEASE := build/release
 SANITIZED := build/sanitized
-SANITIZED_OPTIONS := -Dtests=true -Doptimization=1 -Ddebug=true -Db_lundef=false \
-	-Db_sanitize=address,undefined -Dc_args=-fno-sanitize-recover=all
+SANITIZERS := -Doptimization=1 -Ddebug=true -Db_lundef=false -Db_sanitize=address,undefined \
+	-Dc_args=-fno-sanitize-recover=all
+FUZZ := build/fuzz
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS = $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 VENV := build/venv
+# The environment has a newer meson, whose build folders the system's could not read.
+export PATH := $(subst $(abspath $(VENV))/bin:,,$(PATH))
 # The driver double is built only where the library has its CUDA code. Read after the build.
 HAS_CUDA = $(shell test -e $(RELEASE)/tests/double/libcuda.so.1 && echo yes)
 WITHOUT_CUDA_UNBUILT := tests/double/% $(filter-out %/absent.c,$(wildcard core/cuda/*.c))
@@ -11,6 +16,7 @@ UNBUILT = $(if $(HAS_CUDA),core/cuda/absent.c,$(WITHOUT_CUDA_UNBUILT))
 C_FILES = $(shell find include core sender plugin cli examples shims bench python tests -name '*.[ch]')
 
 .PHONY: all demo test test-c test-python test-conformance tested-release sanitized python lint format clean
+.PHONY: bench fuzz fuzzers test-aarch64 wheel
 .NOTPARALLEL:
 
 # $(call build,FOLDER,MESON OPTIONS)
@@ -43,15 +49,43 @@ tested-release: all
 
 sanitized:
 	@scripts/setup build test
-	$(call build,$(SANITIZED),$(SANITIZED_OPTIONS))
+	$(call build,$(SANITIZED),-Dtests=true $(SANITIZERS))
 
-test-python: python sanitized
+test-python: python tested-release sanitized
 	REFIT_COMMAND=$(SANITIZED)/cli/refit $(VENV)/bin/python -m pytest -q
 
 test-conformance: python tested-release
 	REFIT_BACKEND=host $(VENV)/bin/python -m pytest -q tests/conformance
 	$(if $(HAS_CUDA),REFIT_BACKEND=double $(VENV)/bin/python -m pytest -q tests/conformance, \
 		@echo "Skipping the suite on the driver double, which needs nvcc to build")
+
+bench: python tested-release
+	$(VENV)/bin/python -m bench table
+
+# Only the copy code is built, so no library for aarch64 is needed but the C library.
+test-aarch64:
+	@scripts/setup aarch64
+	mkdir -p build/aarch64
+	aarch64-linux-gnu-gcc -std=c11 -D_GNU_SOURCE -O3 -fno-trapping-math -Wall -Wextra -static \
+		-DRF_KERNEL=rf_kernel_portable -Iinclude -Icore -Itests/c/bare -o build/aarch64/tests \
+		$(wildcard core/base/*.c core/copy/*.c core/layout/*.c) \
+		$(addprefix tests/c/,bare/main.c reference.c test_cast.c test_copy.c) -lm
+	qemu-aarch64 build/aarch64/tests
+
+fuzz: $(FUZZ_TARGETS:%=fuzz-%)
+
+fuzzers: export CC := clang
+fuzzers:
+	@scripts/setup build fuzz
+	$(call build,$(FUZZ),-Dfuzz=true -Dcuda=disabled $(SANITIZERS))
+
+# A target starts from tests/fuzz/seeds/NAME and uses tests/fuzz/NAME.dict, where those exist.
+fuzz-%: fuzzers
+	mkdir -p $(FUZZ)/corpus/$*
+	$(FUZZ)/tests/fuzz/$* -max_total_time=$(FUZZ_SECONDS) -rss_limit_mb=1024 -timeout=10 \
+		-close_fd_mask=2 -verbosity=0 -print_final_stats=1 -artifact_prefix=$(FUZZ)/$*- \
+		$(addprefix -dict=,$(wildcard tests/fuzz/$*.dict)) \
+		$(FUZZ)/corpus/$* $(wildcard tests/fuzz/seeds/$*)
 
 $(VENV)/installed: requirements-dev.txt
 	@scripts/setup build test
@@ -63,6 +97,9 @@ $(VENV)/installed: requirements-dev.txt
 python: $(VENV)/installed
 	. $(VENV)/bin/activate && pip install -q --no-build-isolation --no-deps \
 		--config-settings=build-dir=build/wheel .
+
+wheel: $(VENV)/installed
+	. $(VENV)/bin/activate && python scripts/make_wheel.py
 
 lint: python tested-release
 	@scripts/setup lint
