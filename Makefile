@@ -32,7 +32,7 @@ all:
 demo: all
 	@examples/demo $(RELEASE)
 
-test: test-c test-python test-conformance
+test: test-c test-faults test-python test-conformance
 
 test-c: tested-release sanitized
 	$(RELEASE)/tests/c/tests
