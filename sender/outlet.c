@@ -6,6 +6,8 @@
 /* On the host, large enough to keep hand-overs cheap, and small enough to be unpacked from the
  * cache. On a GPU each hand-over switches between two processes, so there they must be rare. */
 #define DEFAULT_SLOT_BYTES_PER_CORE (UINT64_C(4) << 20)
+/* Over TCP, a longer queue would leave the cache, and its messages would each need fresh pages. */
+#define DEFAULT_TCP_SLOT_BYTES (UINT64_C(1) << 20)
 static const uint64_t default_staging_bytes[RF_PROCESSORS] = {
     [RF_CPU] = UINT64_C(64) << 20, [RF_GPU] = UINT64_C(512) << 20};
 
@@ -34,7 +36,11 @@ refit_status rf_outlet_open(rf_outlet *outlet, const rf_supply *supply, rf_lane 
     outlet->home = facts->ring == RF_GPU ? hardware->gpu_name : REFIT_HOST;
     if (mirrored) {
         stream_bytes = RF_MIN(stream_bytes, RF_MAX_MIRRORED_SLOT);
-        shares *= facts->ring == RF_CPU ? 2 : 1; /* ZeroMQ's queue may hold as much again */
+    }
+    if (mirrored && facts->ring == RF_CPU) {
+        shares *= 2; /* ZeroMQ's queue may hold as much again */
+        if (!supply->bucket_bytes)
+            stream_bytes = RF_MIN(stream_bytes, DEFAULT_TCP_SLOT_BYTES);
     }
     uint64_t bytes = RF_RING_SLOTS * slot_bytes(supply, facts, stream_bytes, shares);
     RF_TRY(rf_mapping_create(hardware->memories[facts->ring], bytes, &outlet->ring.mapping, error));

@@ -42,6 +42,7 @@ METHODS = {
     **_ours("bucket", "bucket"),
     **_ours("stream", "bucket", stream=True),
     **_ours("delivery", "bucket", deliver=True),
+    **_ours("delivery-direct", "direct", deliver=True),
     **_ours("verify", "direct", verify=True),
     **_ours("network", "network"),
     **_ours("nccl", "gather"),

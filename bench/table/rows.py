@@ -149,7 +149,7 @@ def _features() -> list[Row]:
     )
     return [
         Row("stream", single, ("stream", "gather")),
-        Row("delivery", single, ("delivery", "gather")),
+        Row("delivery", single, ("delivery", "delivery-direct", "gather")),
         Row("verify", single, ("verify",), note=rereads),
         Row("checkpoint", single, ("command", "safetensors"), host_only=True),
         Row(

@@ -17,6 +17,7 @@ enum {
     LINE = RF_LINE,
     READ_AHEAD = 8192,      /* bytes */
     CHUNK_BYTES = 2 * LINE, /* small, so that prefetches, reads and writes stay interleaved */
+    LEAST_CHUNK = 32,       /* elements: a whole vector of the narrowest float */
     LONG_ROW_BYTES = 1024,  /* so long that its partial lines do not matter */
     TILE_SIDE = 64,
     TILE_ELEMENTS = TILE_SIDE * TILE_SIDE,
@@ -100,12 +101,16 @@ RF_TEMPLATE bool convert_in_runs(char *to, const char *from, size_t count, size_
     return true;
 }
 
-/* Converts up to CHUNK_BYTES of output. */
+/* Converts up to a chunk. */
 RF_TEMPLATE void convert(char *to, const char *from, size_t count, refit_dtype to_dtype,
                          refit_dtype from_dtype)
 {
     const size_t line = LINE / refit_dtype_size(to_dtype);
-    if (!convert_in_runs(to, from, count, line, to_dtype, from_dtype) &&
+    if (!(line < LEAST_CHUNK &&
+          convert_in_runs(to, from, count, LEAST_CHUNK, to_dtype, from_dtype)) &&
+        !(2 * line < LEAST_CHUNK &&
+          convert_in_runs(to, from, count, 2 * line, to_dtype, from_dtype)) &&
+        !convert_in_runs(to, from, count, line, to_dtype, from_dtype) &&
         !convert_in_runs(to, from, count, line / 2, to_dtype, from_dtype) &&
         !convert_in_runs(to, from, count, line / 4, to_dtype, from_dtype) &&
         !convert_in_runs(to, from, count, line / 8, to_dtype, from_dtype))
@@ -131,9 +136,9 @@ RF_TEMPLATE void copy_rows(const rf_block b, rf_scout *shared_scout, refit_dtype
                            refit_dtype from_dtype)
 {
     const size_t to_size = refit_dtype_size(to_dtype), from_size = refit_dtype_size(from_dtype);
-    const size_t columns = (size_t)b.columns, chunk = CHUNK_BYTES / to_size;
+    const size_t columns = (size_t)b.columns, chunk = RF_MAX(CHUNK_BYTES / to_size, LEAST_CHUNK);
     rf_scout scout = *shared_scout; /* a local one can live in registers */
-    alignas(LINE) char spool[2 * CHUNK_BYTES + LINE];
+    alignas(LINE) char spool[CHUNK_BYTES + LEAST_CHUNK * sizeof(double) + LINE];
     char *home = b.to.data; /* where the spool's first byte belongs */
     size_t fill = 0;
     for (int64_t row = 0; row < b.rows; row++) {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* Small enough to stay in the cache through ZeroMQ's copies. */
-#define MESSAGE_CARGO_BYTES (UINT64_C(128) << 10)
+#define MESSAGE_CARGO_BYTES (UINT64_C(256) << 10)
 
 /* Half the timeout, since a sender's other receivers wait too, and must outlast this one. */
 static refit_status await_nccl(rf_crossing c, refit_error *error)

@@ -99,7 +99,9 @@ class _Buffers:
             if buffer.numel() == size and _storage.users(_storage.identity(buffer)) == 1:
                 del self._recent[index]
                 return buffer
-        return torch.empty(size, dtype=torch.uint8, device="cpu")
+        buffer = torch.empty(size, dtype=torch.uint8, device="cpu")
+        _native.prefer_huge_pages(buffer.data_ptr(), size)
+        return buffer
 
 
 def deliver(listed: Sequence[Delivery], peer: _native.Peer) -> Iterator[tuple[str, torch.Tensor]]:

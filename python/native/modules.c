@@ -20,7 +20,7 @@ typedef struct walk {
 
 static PyObject *table_of(const walk *w, PyObject *module, int field)
 {
-    PyObject *table = PyObject_GetAttr(module, w->fields[field]);
+    PyObject *table = PyObject_GenericGetAttr(module, w->fields[field]); /* not `__getattr__` */
     if (!table || PyDict_CheckExact(table))
         return table;
     PyObject *items = PyMapping_Items(table); /* in its own order, as for a scripted module */

@@ -5,8 +5,10 @@
 
 #include <refit/plugin.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define CACHE_LINE ((uintptr_t)64)
+#define HUGE_PAGE ((uintptr_t)2 << 20)
 #define PREFETCH_AHEAD 8
 
 static const dl_exchange *exchange;
@@ -96,6 +98,18 @@ PyObject *native_fingerprint(PyObject *module, PyObject *arguments)
     PyObject *result = PyBytes_FromStringAndSize((char *)prints, (char *)end - (char *)prints);
     PyMem_Free(prints);
     return result;
+}
+
+PyObject *native_prefer_huge_pages(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    unsigned long address, size;
+    if (!PyArg_ParseTuple(arguments, "kk", &address, &size))
+        return NULL;
+    uintptr_t lead = -address % HUGE_PAGE;
+    if (size >= lead + HUGE_PAGE)
+        madvise((void *)(address + lead), (size - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    Py_RETURN_NONE;
 }
 
 static PyObject *refuse_layout(const char *name)
