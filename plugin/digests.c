@@ -4,7 +4,7 @@
 
 /* Adds an origin's digests to the sums of the target pieces that they are for. */
 static bool add_digests(const rf_origin *origin, const rf_claims *claims, bool verifies,
-                        uint64_t *sums)
+                        rf_sum *sums)
 {
     size_t next = 0;
     RF_EACH (claim, claims) {
@@ -12,14 +12,15 @@ static bool add_digests(const rf_origin *origin, const rf_claims *claims, bool v
             continue;
         if (next == origin->digests.count)
             return false;
-        sums[claim->target] += origin->digests.items[next++];
+        sums[claim->target] =
+            (rf_sum){sums[claim->target].digest + origin->digests.items[next++], true};
     }
     return next == origin->digests.count;
 }
 
 /* Gives each target piece's digest in the trainer. The caller frees `*sums`, even after a failure.
  */
-static refit_status collect_sums(rf_session *session, bool verifies, uint64_t **sums,
+static refit_status collect_sums(rf_session *session, bool verifies, rf_sum **sums,
                                  refit_error *error)
 {
     *sums = calloc(session->node.holdings.layout.pieces.count + 1, sizeof **sums);
@@ -44,10 +45,10 @@ refit_status rf_compare_ties(rf_session *session, rf_problems *problems, refit_e
     const rf_piece *pieces = session->node.holdings.layout.pieces.items;
     if (plan->comparisons.count == 0)
         return REFIT_OK;
-    uint64_t *sums;
+    rf_sum *sums;
     refit_status status = collect_sums(session, false, &sums, error);
     RF_EACH (pair, &plan->comparisons)
-        if (status == REFIT_OK && sums[pair->written] != sums[pair->other])
+        if (status == REFIT_OK && sums[pair->written].digest != sums[pair->other].digest)
             rf_problems_add(problems, RF_CONFLICT,
                             "%s and %s are tied in the engine, but differ in the trainer",
                             pieces[pair->written].name, pieces[pair->other].name);
@@ -55,22 +56,20 @@ refit_status rf_compare_ties(rf_session *session, rf_problems *problems, refit_e
     return status;
 }
 
-static refit_status compare_pieces(rf_session *session, const uint64_t *sums, refit_error *error)
+refit_status rf_verify_with(rf_session *session, const rf_sum *sums, refit_error *error)
 {
     rf_node *node = &session->node;
-    const rf_plan *plan = &session->schedule.plan;
-    const rf_piece *last = NULL, *first_wrong = NULL;
+    const rf_piece *first_wrong = NULL;
     size_t wrong = 0;
-    RF_EACH (move, &plan->moves) {
-        uint32_t target = plan->claims[move->sender].items[move->claim].target;
-        const rf_piece *piece = &node->holdings.layout.pieces.items[target];
-        if (piece == last || piece->delivered)
+    rf_node_enter(node, REFIT_PHASE_VERIFY);
+    RF_EACH (piece, &node->holdings.layout.pieces) {
+        rf_sum sum = sums[piece - node->holdings.layout.pieces.items];
+        if (!sum.known || !rf_piece_has_memory(piece))
             continue;
-        last = piece;
         rf_executor *executor = node->hardware.executors[piece->processor];
         uint64_t held;
         RF_TRY(executor->digest(executor, piece, &piece->box, piece->dtype, &held, error));
-        if (held != sums[target] && wrong++ == 0)
+        if (held != sum.digest && wrong++ == 0)
             first_wrong = piece;
         rf_node_progress(node);
         RF_TRY(rf_session_pump(session, 0, "verifying", error));
@@ -85,10 +84,10 @@ static refit_status compare_pieces(rf_session *session, const uint64_t *sums, re
 refit_status rf_verify(rf_session *session, refit_error *error)
 {
     rf_node_enter(&session->node, REFIT_PHASE_VERIFY);
-    uint64_t *sums;
+    rf_sum *sums;
     refit_status status = collect_sums(session, true, &sums, error);
     if (status == REFIT_OK)
-        status = compare_pieces(session, sums, error);
+        status = rf_verify_with(session, sums, error);
     free(sums);
     return status;
 }

@@ -11,8 +11,10 @@ refit_status rf_intake_open(rf_intake *intake, rf_session *session, rf_weights *
     *intake = (rf_intake){.tap.session = session,
                           .weights = weights,
                           .suppliers = calloc(count, sizeof(uint32_t)),
-                          .fillers = calloc(count, sizeof(uint32_t))};
-    return intake->suppliers && intake->fillers ? REFIT_OK : rf_fail_memory(error, "a stream");
+                          .fillers = calloc(count, sizeof(uint32_t)),
+                          .sums = calloc(count, sizeof(rf_sum))};
+    return intake->suppliers && intake->fillers && intake->sums ? REFIT_OK
+                                                                : rf_fail_memory(error, "a stream");
 }
 
 void rf_intake_close(rf_intake *intake)
@@ -20,6 +22,7 @@ void rf_intake_close(rf_intake *intake)
     rf_tap_close(&intake->tap);
     free(intake->suppliers);
     free(intake->fillers);
+    free(intake->sums);
     tdestroy(intake->unlisted, free);
 }
 
@@ -90,6 +93,7 @@ static refit_status digest(const rf_intake *intake, const rf_piece *piece, uint6
 static refit_status write_in_place(rf_intake *intake, const rf_piece *piece, refit_error *error)
 {
     uint32_t *filler = &intake->fillers[piece->tie];
+    intake->sums[piece - pieces_of(intake)] = (rf_sum){intake->tap.digest, true};
     if (*filler == 0) {
         *filler = (uint32_t)(piece - pieces_of(intake)) + 1;
         return unpack(intake, piece, NULL, error);

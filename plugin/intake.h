@@ -3,6 +3,7 @@
 #ifndef RF_INTAKE_H
 #define RF_INTAKE_H
 
+#include "digests.h"
 #include "tap.h"
 #include "weights.h"
 
@@ -14,6 +15,7 @@ typedef struct rf_intake {
 
     uint32_t *suppliers; /* for each piece, the sender rank that gave it plus one, or 0 */
     uint32_t *fillers;   /* for each memory, the piece that was written to it plus one, or 0 */
+    rf_sum *sums;        /* for each piece, if the update verifies */
     void *unlisted;      /* a search tree of the other tensors that have come */
 } rf_intake;
 

@@ -125,7 +125,8 @@ static refit_status write_pieces(rf_session *session, rf_weights *weights, refit
 {
     RF_TRY(rf_weights_tear(weights, &session->schedule.skip, error));
     RF_TRY(rf_transfer_in_place(session, error));
-    return rf_delivery_run(session, NULL, error);
+    RF_TRY(rf_delivery_run(session, NULL, error));
+    return session->offer.verifies ? rf_verify(session, error) : REFIT_OK;
 }
 
 static refit_status write_stream(rf_session *session, rf_weights *weights, refit_error *error)
@@ -134,6 +135,8 @@ static refit_status write_stream(rf_session *session, rf_weights *weights, refit
     refit_status status = rf_intake_open(&intake, session, weights, error);
     if (status == REFIT_OK)
         status = rf_delivery_run(session, &intake, error);
+    if (status == REFIT_OK && session->offer.verifies)
+        status = rf_verify_with(session, intake.sums, error);
     rf_intake_close(&intake);
     return status;
 }
@@ -152,8 +155,6 @@ static refit_status apply(rf_session *session, rf_weights *weights, refit_error 
     RF_TRY(rf_transfer_check_senders(session, error));
     RF_TRY((session->offer.kind == RF_UPDATE_STREAM ? write_stream : write_pieces)(session, weights,
                                                                                    error));
-    if (session->offer.verifies)
-        RF_TRY(rf_verify(session, error));
     return commit(session, weights, alone, error);
 }
 

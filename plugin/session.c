@@ -124,7 +124,7 @@ static refit_status take_offer(rf_session *session, rf_message *message, refit_e
     offer.seat = (int)rf_get_int(body, 0, INT32_MAX);
     offer.receivers = (int)rf_get_int(body, 1, INT32_MAX / 2);
     offer.kind = (rf_update_kind)rf_get_int(body, 0, RF_UPDATE_KINDS - 1);
-    offer.verifies = rf_get_int(body, 0, 1) && offer.kind != RF_UPDATE_STREAM;
+    offer.verifies = rf_get_int(body, 0, 1);
     offer.base = rf_get_u64(body);
     size_t senders = (size_t)rf_get_int(body, 1, REFIT_MAX_RANKS);
     if (senders != session->origins.count || has_lost_a_follower(session))

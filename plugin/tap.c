@@ -84,7 +84,8 @@ static refit_status read_label(rf_tap *tap, const rf_piece **piece, refit_error 
         return rf_fail_malformed(error, "bucket");
     if (number > 0) {
         *piece = &layout->pieces.items[number - 1];
-        return REFIT_OK;
+        tap->digest = tap->session->offer.verifies ? rf_get_u64(&tap->labels) : 0;
+        return tap->labels.failed ? rf_fail_malformed(error, "bucket") : REFIT_OK;
     }
     rf_layout_free(&tap->unlisted);
     RF_TRY(rf_get_piece(&tap->labels, &tap->unlisted, error));

@@ -15,6 +15,7 @@ typedef struct rf_tap {
     size_t flow; /* that has its ring */
     uint64_t number, bytes, offset;
 
+    uint64_t digest;    /* of the portion in hand, if the update verifies */
     rf_layout unlisted; /* describes the portion in hand, if no piece of ours does */
 } rf_tap;
 

@@ -52,8 +52,6 @@ static refit_status run(refit_sender *sender, rf_update_kind kind, refit_push_op
     if (status == REFIT_OK && (*version < REFIT_NEXT_VERSION || *version > MAX_VERSION))
         status = rf_fail(error, REFIT_INVALID, "version is %" PRId64 "; it must be from 0 to 2^62",
                          *version);
-    if (status == REFIT_OK && options->verify && kind == RF_UPDATE_STREAM)
-        status = rf_fail(error, REFIT_INVALID, "a stream cannot be verified: its tensors are gone");
     status = station->supply.node.rank == 0
                  ? rf_coordinate(&sender->coordinator, station, status, version, error)
                  : rf_follow(station, &sender->leader, status, version, error);

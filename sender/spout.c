@@ -45,6 +45,18 @@ static refit_status build_table(rf_plumbing p, const rf_piece *tensor, const rf_
     return executor->load(executor, table, error);
 }
 
+/* The tensor will be gone by the time that the receiver verifies, so its digest goes with it. */
+static refit_status put_digest(rf_plumbing p, const rf_piece *tensor, const rf_piece *want,
+                               refit_error *error)
+{
+    rf_executor *executor = p.supply->node.hardware.executors[tensor->processor];
+    uint64_t digest = 0;
+    if (rf_box_volume(&want->box) > 0)
+        RF_TRY(executor->digest(executor, tensor, &want->box, want->dtype, &digest, error));
+    rf_put_u64(&p.spout->labels, digest);
+    return REFIT_OK;
+}
+
 refit_status rf_spout_start(rf_plumbing p, const rf_piece *tensor, const rf_piece *want,
                             refit_error *error)
 {
@@ -68,7 +80,7 @@ refit_status rf_spout_start(rf_plumbing p, const rf_piece *tensor, const rf_piec
     rf_put_int(&spout->labels, want ? want - p.subscription->wants.pieces.items + 1 : 0);
     if (!want)
         rf_put_piece(&spout->labels, &whole);
-    return REFIT_OK;
+    return want && p.supply->order.verifies ? put_digest(p, tensor, want, error) : REFIT_OK;
 }
 
 refit_status rf_spout_pour(rf_plumbing p, refit_error *error)

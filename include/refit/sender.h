@@ -61,8 +61,7 @@ typedef struct refit_push_options {
      * is passed to the receivers' `announce` hooks, which an engine adapter needs. */
     refit_pieces outline;
 
-    /* Before it commits, each receiver checks what it holds, as `refit_sender_verify` does. Not for
-     * a stream. */
+    /* Before it commits, each receiver checks what it holds, as `refit_sender_verify` does. */
     bool verify;
 } refit_push_options;
 

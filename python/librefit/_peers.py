@@ -162,7 +162,7 @@ class Sender(_Peer):
         Otherwise it raises `MismatchError`, and a receiver that differs becomes torn.
         """
         if not self._has_source:
-            raise UsageError("a stream cannot be verified: its tensors are gone")
+            raise UsageError("a stream's tensors are gone, so give `push` verify=True instead")
         self._call(self._native.verify, self._hooks)
 
     def plan(self) -> Plan:

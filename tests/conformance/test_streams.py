@@ -24,7 +24,7 @@ def push_stream(rank, version):
             yield holding.part.name, holding.pieces[0].tensor
             holding.fill(None)
 
-    report = rank.peer.push(version, tensors=tensors())
+    report = rank.peer.push(version, tensors=tensors(), verify=version == 2)
     rank.fill(version)
     return report
 

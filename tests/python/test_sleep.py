@@ -113,6 +113,20 @@ def test_a_verified_push_commits_only_what_is_really_there(rig, route):
     assert receiver.state == "torn"
 
 
-def test_a_stream_cannot_be_verified(rig):
-    with pytest.raises(UsageError, match="stream cannot be verified"):
-        rig.sender(None).push(tensors=model(SHAPES), verify=True)
+def test_a_stream_is_verified_as_it_is_pushed(rig):
+    engine, spoilers = blank(SHAPES), [None, lambda: engine["b"][3].add_(1)]
+
+    def load(tensors):
+        list(tensors)
+        if spoil := spoilers.pop(0):
+            spoil()
+
+    def push():
+        return sender.push(tensors=model(SHAPES, dtype=torch.float32), verify=True)
+
+    sender, receiver = rig.sender(None), rig.receiver(engine, load=load)
+    assert isinstance(together(push, receiver.pull)[0], Report)
+    assert "b [0:7] differs" in str(together(push, receiver.pull)[0])
+    assert receiver.state == "torn"
+    with pytest.raises(UsageError, match="verify=True"):
+        sender.verify()

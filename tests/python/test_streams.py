@@ -82,7 +82,9 @@ def test_any_streams_into_any_engines(rig, anywhere, seed):
         parts = {s: {n: shapes[n] for n in order if s in owners[n]} for s in trainer}
         delivered.clear()
         reports = update(
-            {s: stream(part, version, torch.float32) for s, part in parts.items()}, receivers
+            {s: stream(part, version, torch.float32) for s, part in parts.items()},
+            receivers,
+            verify=version == 2,
         )
         whole = model(shapes, version, torch.float32)
         held = [
