@@ -20,11 +20,11 @@ typedef struct rf_origin {
     rf_message_type awaited; /* the reply that is due, or 0 */
     bool stream_ended;
 
+    int nccl_rank;      /* in this receiver's communicator, or 0 if it is not in it */
     uint64_t layout_id; /* of `layout`; 0 if there is none */
     rf_layout layout;
     rf_skip skip;
     rf_card card;
-    int nccl_rank; /* in this receiver's communicator, or 0 if it is not in it */
     rf_region_name lease_name;
     rf_mapping lease;
     RF_ARRAY(rf_import) imports;

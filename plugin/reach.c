@@ -34,10 +34,12 @@ static int nearness(rf_reach reach)
 
 int rf_reach_nearest(const rf_session *session, const rf_reach *reach)
 {
-    size_t count = session->origins.count, seat = (size_t)session->offer.seat, best = seat % count;
-    for (size_t tries = 1; tries < count; tries++)
-        if (nearness(reach[(seat + tries) % count]) > nearness(reach[best]))
-            best = (seat + tries) % count;
+    size_t count = session->origins.count, best = 0;
+    for (size_t tries = 0; tries < count; tries++) {
+        size_t sender = ((size_t)session->offer.seat + tries) % count;
+        if (tries == 0 || nearness(reach[sender]) > nearness(reach[best]))
+            best = sender;
+    }
     return (int)best;
 }
 

@@ -134,7 +134,7 @@ static void conclude(rf_update *update)
     for (int rank = 1; rank < update->roster->world_size; rank++) {
         rf_trainer_rank *trainer = &update->roster->ranks[rank];
         trainer->missed = trainer->paired ? 0 : trainer->missed + 1;
-        if (trainer->link && update->kind == RF_UPDATE_DRY_RUN)
+        if (trainer->link && rf_update_order(update)->kind == RF_UPDATE_DRY_RUN)
             rf_link_send(trainer->link, make_forecast(update, trainer->ticket), NULL);
         if (trainer->link)
             rf_link_send(trainer->link, make_verdict(update, trainer->ticket, failure.message),
@@ -155,7 +155,6 @@ refit_status rf_coordinate(rf_coordinator *coordinator, rf_station *station, ref
         .roster = &coordinator->roster,
         .ticket = station->supply.ticket,
         .version = *version == REFIT_NEXT_VERSION ? coordinator->last_version + 1 : *version,
-        .kind = station->supply.order.kind,
         .base = coordinator->last_ticket,
         .quorum = coordinator->quorum,
         .status = status,
@@ -175,7 +174,7 @@ refit_status rf_coordinate(rf_coordinator *coordinator, rf_station *station, ref
         rf_update_record(&update, status, scratch.message);
     conclude(&update);
 
-    if (update.kind != RF_UPDATE_DRY_RUN)
+    if (station->supply.order.kind != RF_UPDATE_DRY_RUN)
         coordinator->last_ticket = update.ticket;
     if (update.published) {
         coordinator->last_version = update.version;

@@ -94,7 +94,7 @@ static refit_status order_stream_if_due(rf_update *update, refit_error *error)
 
 refit_status rf_dispatch_advance(rf_update *update, refit_error *error)
 {
-    if (update->kind == RF_UPDATE_STREAM)
+    if (rf_update_order(update)->kind == RF_UPDATE_STREAM)
         return order_stream_if_due(update, error);
     update->jobs_pending -= rf_gather_take_finished(&update->station->gather);
     if (update->jobs_pending > 0 || !any_is_in(update->roster, RF_PHASE_QUEUED, RF_PHASE_QUEUED))

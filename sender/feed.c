@@ -18,7 +18,8 @@ static void close_outlets(rf_feed *feed)
         rf_outlet_close(&feed->outlets[lane]);
 }
 
-void rf_feed_close(rf_feed *feed)
+/* Drops everything but the link and the communicator. */
+static void close_feed(rf_feed *feed)
 {
     free(feed->claims.items);
     rf_arena_free(&feed->arena);
@@ -32,7 +33,7 @@ void rf_feed_close(rf_feed *feed)
 void rf_feed_free(rf_feed *feed)
 {
     rf_communicator_close(&feed->communicator);
-    rf_feed_close(feed);
+    close_feed(feed);
 }
 
 rf_crossing rf_feed_crossing(rf_feed *feed, rf_supply *supply)
@@ -47,7 +48,7 @@ refit_status rf_feed_fail(rf_feed *feed, const rf_supply *supply, refit_status s
         return status;
     refit_error told;
     rf_set_message(&told, "sender rank %d failed: %s", supply->node.rank, error->message);
-    rf_feed_close(feed);
+    close_feed(feed);
     return rf_link_send(feed->link, rf_failure_message(supply->ticket, status, false, told.message),
                         error);
 }
@@ -56,7 +57,7 @@ refit_status rf_feed_await_slot(rf_feed *feed, const rf_outlet *outlet, const rf
                                 double since, bool *ready, refit_error *error)
 {
     if (rf_link_hung_up(feed->link) || feed->link->abandoned == supply->ticket) {
-        rf_feed_close(feed);
+        close_feed(feed);
         return REFIT_OK;
     }
     if (rf_outlet_has_free_slot(outlet, supply, feed->link))
@@ -76,7 +77,7 @@ void rf_feed_rewind(rf_feed *feed, const rf_supply *supply)
     for (int lane = 0; lane < RF_LANES; lane++)
         feed->outlets[lane].filled = 0;
     if (feed->layout_id != supply->source.layout_id || feed->held.type)
-        rf_feed_close(feed);
+        close_feed(feed);
 }
 
 static refit_status send_layout(rf_feed *feed, const rf_supply *supply, refit_error *error)
@@ -89,7 +90,7 @@ static refit_status send_layout(rf_feed *feed, const rf_supply *supply, refit_er
 static refit_status take_claims(rf_feed *feed, const rf_supply *supply, rf_reader *body,
                                 refit_error *error)
 {
-    rf_feed_close(feed);
+    close_feed(feed);
     uint64_t plan_id = rf_get_u64(body);
     RF_TRY(supply->order.kind == RF_UPDATE_STREAM
                ? rf_subscription_read(&feed->subscription, body, error)

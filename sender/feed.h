@@ -52,8 +52,6 @@ refit_status rf_feed_fail(rf_feed *feed, const rf_supply *supply, refit_status s
 
 rf_crossing rf_feed_crossing(rf_feed *feed, rf_supply *supply);
 
-/* Drops everything but the link and the communicator. */
-void rf_feed_close(rf_feed *feed);
 void rf_feed_free(rf_feed *feed);
 
 #endif

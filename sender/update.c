@@ -76,11 +76,11 @@ static void take_acceptance(rf_update *update, rf_seat seat, rf_reader *body)
     seat.member->plan_id = rf_get_u64(body);
     engine->needs_check |= !rf_get_int(body, 0, 1);
     rf_get_problems(body, &engine->problems);
-    bool stored = update->kind == RF_UPDATE_DRY_RUN
+    bool stored = rf_update_order(update)->kind == RF_UPDATE_DRY_RUN
                       ? rf_forecast_add(&update->station->forecast, engine->name,
                                         (int)(seat.member - engine->members), senders, body)
                       : rf_get_legs(body, senders, &engine->legs);
-    body->failed |= update->kind == RF_UPDATE_STREAM && engine->legs.count > 0;
+    body->failed |= rf_update_order(update)->kind == RF_UPDATE_STREAM && engine->legs.count > 0;
     if (!stored)
         rf_update_fail_engine(update, engine, REFIT_NO_MEMORY, "out of memory for a plan");
 }
@@ -170,8 +170,8 @@ static refit_status offer(rf_update *update, rf_engine *engine, refit_error *err
         rf_put_int(&message, update->version);
         rf_put_int(&message, update->seats_offered++);
         rf_put_int(&message, receivers);
-        rf_put_int(&message, update->kind);
-        rf_put_int(&message, update->station->supply.order.verifies);
+        rf_put_int(&message, rf_update_order(update)->kind);
+        rf_put_int(&message, rf_update_order(update)->verifies);
         rf_put_u64(&message, update->base);
         rf_put_int(&message, roster->world_size);
         for (int sender = 0; sender < roster->world_size; sender++) {
@@ -222,7 +222,7 @@ static refit_status order(rf_update *update, rf_engine *engine, rf_message_type 
 
 refit_status rf_update_let_write(rf_update *update, rf_engine *engine, refit_error *error)
 {
-    bool dry = update->kind == RF_UPDATE_DRY_RUN;
+    bool dry = rf_update_order(update)->kind == RF_UPDATE_DRY_RUN;
     return order(update, engine, RF_MSG_GO, dry ? RF_PHASE_ENDED : RF_PHASE_WRITING, error);
 }
 

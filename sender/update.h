@@ -12,7 +12,6 @@ typedef struct rf_update {
     rf_roster *roster;
     uint64_t ticket;
     int64_t version;
-    rf_update_kind kind;
     uint64_t base;  /* the ticket of the update that a partial one builds on */
     bool streaming; /* the ranks have been told to start their streams */
     int quorum;     /* receivers that must be present before it begins */
@@ -24,6 +23,11 @@ typedef struct rf_update {
     refit_status status; /* of the first failure */
     refit_error *errors; /* the text of them all */
 } rf_update;
+
+static inline const rf_order *rf_update_order(const rf_update *update)
+{
+    return &update->station->supply.order;
+}
 
 /* Notes a failure, which push will return at its end. */
 void rf_update_record(rf_update *update, refit_status status, const char *text);

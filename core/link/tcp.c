@@ -44,9 +44,10 @@ refit_status rf_tcp_resolve(const char *name, rf_contact *contact, refit_error *
         return rf_fail(error, REFIT_INVALID, "looking up the endpoint's host '%s': %s", name,
                        gai_strerror(result));
     const struct addrinfo *chosen = all;
-    while (chosen && chosen->ai_family != AF_INET)
-        chosen = chosen->ai_next;
-    set_host(contact, (const address *)(chosen ? chosen : all)->ai_addr);
+    for (const struct addrinfo *each = all->ai_next; each; each = each->ai_next)
+        if (chosen->ai_family != AF_INET && each->ai_family == AF_INET)
+            chosen = each;
+    set_host(contact, (const address *)chosen->ai_addr);
     freeaddrinfo(all);
     return REFIT_OK;
 }

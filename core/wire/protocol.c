@@ -109,18 +109,28 @@ uint64_t rf_portion_bytes(const rf_piece *piece)
     return rf_round_up(RF_MAX(rf_piece_bytes(piece), 1), RF_TABLE_ALIGN);
 }
 
-void rf_put_load(rf_writer *writer, const rf_load *load)
+static void put_routes(rf_writer *writer, const uint64_t *route_bytes)
 {
     for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
-        rf_put_u64(writer, load->route_bytes[route]);
+        rf_put_u64(writer, route_bytes[route]);
+}
+
+static void add_routes(rf_reader *reader, uint64_t *route_bytes)
+{
+    for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
+        route_bytes[route] += rf_get_u64(reader);
+}
+
+void rf_put_load(rf_writer *writer, const rf_load *load)
+{
+    put_routes(writer, load->route_bytes);
     rf_put_u64(writer, load->staging_bytes);
 }
 
 rf_load rf_get_load(rf_reader *reader)
 {
-    rf_load load;
-    for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
-        load.route_bytes[route] = rf_get_u64(reader);
+    rf_load load = {0};
+    add_routes(reader, load.route_bytes);
     load.staging_bytes = rf_get_u64(reader);
     return load;
 }
@@ -350,8 +360,7 @@ void rf_get_problems(rf_reader *reader, rf_problems *problems)
 
 void rf_put_tally(rf_writer *writer, const rf_tally *tally)
 {
-    for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
-        rf_put_u64(writer, tally->route_bytes[route]);
+    put_routes(writer, tally->route_bytes);
     rf_put_int(writer, tally->receivers);
     for (int phase = 0; phase < REFIT_PHASE_COUNT; phase++)
         rf_put_int(writer, (int64_t)(tally->phase_seconds[phase] * 1e9));
@@ -360,8 +369,7 @@ void rf_put_tally(rf_writer *writer, const rf_tally *tally)
 
 void rf_get_tally(rf_reader *reader, rf_tally *tally)
 {
-    for (int route = 0; route < REFIT_ROUTE_COUNT; route++)
-        tally->route_bytes[route] += rf_get_u64(reader);
+    add_routes(reader, tally->route_bytes);
     tally->receivers += (int32_t)rf_get_int(reader, 0, INT32_MAX - tally->receivers);
     for (int phase = 0; phase < REFIT_PHASE_COUNT; phase++)
         tally->phase_seconds[phase] = (double)rf_get_int(reader, 0, INT64_MAX / 2) * 1e-9;
