@@ -79,7 +79,11 @@ def read_offered(tensor: Offered, device: torch.device | str) -> Delivery:
     return Delivery(name, shape, _dtypes_by_code()[code], device)
 
 
-class _Buffers:
+def _is_unused(buffer: torch.Tensor) -> bool:
+    return _storage.users(_storage.identity(buffer)) == 1
+
+
+class Buffers:
     """Memory for delivered tensors. A host buffer is used again once the loader has dropped it,
     because fresh pages cost more than the copy into them. On a GPU PyTorch's cache does that."""
 
@@ -96,16 +100,23 @@ class _Buffers:
 
     def _take(self, size: int) -> torch.Tensor:
         for index, buffer in enumerate(self._recent):
-            if buffer.numel() == size and _storage.users(_storage.identity(buffer)) == 1:
+            if buffer.numel() == size and _is_unused(buffer):
                 del self._recent[index]
                 return buffer
-        buffer = torch.empty(size, dtype=torch.uint8, device="cpu")
-        _native.prefer_huge_pages(buffer.data_ptr(), size)
-        return buffer
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+
+    def rest(self) -> None:
+        """Between updates, keep only what the kernel may take back when it needs to."""
+        unused = list(filter(_is_unused, self._recent))
+        self._recent.clear()
+        self._recent.extend(unused)
+        for buffer in unused:
+            _native.offer_pages(buffer.data_ptr(), buffer.numel())
 
 
-def deliver(listed: Sequence[Delivery], peer: _native.Peer) -> Iterator[tuple[str, torch.Tensor]]:
-    buffers = _Buffers()
+def deliver(
+    listed: Sequence[Delivery], peer: _native.Peer, buffers: Buffers
+) -> Iterator[tuple[str, torch.Tensor]]:
     while parcel := peer.next():
         delivery = listed[parcel[0]]
         if isinstance(delivery, Rest):

@@ -70,6 +70,7 @@ class ReceiverHooks(Hooks):
         self.streaming = False
         self._everything: list[Delivery] = []
         self._loader, self._rest = loader, _delivery.Rest(device)
+        self._buffers = _delivery.Buffers()
         wants_everything = destination is None and loader is not None
         super().__init__(self._everything if wants_everything else destination, skip)
 
@@ -84,4 +85,7 @@ class ReceiverHooks(Hooks):
 
     def load(self, peer: _native.Peer) -> None:
         assert self._loader is not None
-        self._loader(_delivery.deliver(self.survey.deliveries, peer))
+        try:
+            self._loader(_delivery.deliver(self.survey.deliveries, peer, self._buffers))
+        finally:
+            self._buffers.rest()

@@ -29,8 +29,8 @@ class Hooks(Protocol):
 def capsule(address: int, size: int, memory: int, owner: object, /) -> object:
     """Return a DLPack capsule of those bytes, which keeps `owner` alive."""
 
-def prefer_huge_pages(address: int, size: int, /) -> None:
-    """They make fresh host memory several times quicker to write."""
+def offer_pages(address: int, size: int, /) -> None:
+    """Let the kernel take the pages of that host memory, until they are written again."""
 
 def dtype(tensor: Tensor, /) -> int:
     """Return the tensor's `refit_dtype`."""

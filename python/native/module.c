@@ -123,14 +123,13 @@ static int execute(PyObject *module)
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static PyMethodDef functions[] = {
-        {"fingerprint", native_fingerprint, METH_VARARGS, NULL},
-        {"memory_report", native_memory_report, METH_O, NULL},
-        {"capsule", native_capsule, METH_VARARGS, NULL},
-        {"dtype", native_dtype, METH_O, NULL},
-        {"prefer_huge_pages", native_prefer_huge_pages, METH_VARARGS, NULL},
-        {"walk", native_walk, METH_VARARGS, NULL},
-        {0}};
+    static PyMethodDef functions[] = {{"fingerprint", native_fingerprint, METH_VARARGS, NULL},
+                                      {"memory_report", native_memory_report, METH_O, NULL},
+                                      {"capsule", native_capsule, METH_VARARGS, NULL},
+                                      {"dtype", native_dtype, METH_O, NULL},
+                                      {"offer_pages", native_offer_pages, METH_VARARGS, NULL},
+                                      {"walk", native_walk, METH_VARARGS, NULL},
+                                      {0}};
     static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0}};
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "librefit._native",
                                  .m_methods = functions, .m_slots = slots};

@@ -33,7 +33,7 @@ void native_free(PyObject *object);
 /* tensors.c */
 int native_load_tensor_api(void);
 PyObject *native_fingerprint(PyObject *module, PyObject *arguments);
-PyObject *native_prefer_huge_pages(PyObject *module, PyObject *arguments);
+PyObject *native_offer_pages(PyObject *module, PyObject *arguments);
 PyObject *native_dtype(PyObject *module, PyObject *object);
 bool native_read_piece(PyObject *item, refit_piece *piece);
 /* Converts a list of `Described`. The result borrows the names, and is freed

@@ -6,9 +6,9 @@
 #include <refit/plugin.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define CACHE_LINE ((uintptr_t)64)
-#define HUGE_PAGE ((uintptr_t)2 << 20)
 #define PREFETCH_AHEAD 8
 
 static const dl_exchange *exchange;
@@ -100,15 +100,15 @@ PyObject *native_fingerprint(PyObject *module, PyObject *arguments)
     return result;
 }
 
-PyObject *native_prefer_huge_pages(PyObject *module, PyObject *arguments)
+PyObject *native_offer_pages(PyObject *module, PyObject *arguments)
 {
     (void)module;
     unsigned long address, size;
     if (!PyArg_ParseTuple(arguments, "kk", &address, &size))
         return NULL;
-    uintptr_t lead = -address % HUGE_PAGE;
-    if (size >= lead + HUGE_PAGE)
-        madvise((void *)(address + lead), (size - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    uintptr_t page = (uintptr_t)getpagesize(), lead = -address % page;
+    if (size >= lead + page)
+        madvise((void *)(address + lead), (size - lead) / page * page, MADV_FREE);
     Py_RETURN_NONE;
 }
 

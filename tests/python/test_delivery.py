@@ -64,6 +64,28 @@ def test_a_kept_view_is_never_overwritten_but_dropped_memory_is_reused(rig):
     assert len(addresses) <= 4
 
 
+def test_later_updates_reuse_only_the_memory_that_the_loader_left_alone(rig):
+    trainer = model({"kept": (256, 512), "freed": (256, 513), "dropped": (256, 514)})
+    kept, addresses = [], set()
+
+    def load(tensors):
+        for name, tensor in tensors:
+            assert exact(tensor, trainer[name])
+            if name == "kept":
+                kept.append(tensor)
+            elif name == "freed":
+                tensor.untyped_storage().resize_(0)
+            else:
+                addresses.add(tensor.data_ptr())
+
+    sender, receiver = rig.sender(trainer), rig.receiver(None, load=load)
+    for version in (1, 2, 3):
+        step(trainer, version)
+        update(sender, receiver)
+    assert all(holds({"kept": tensor}, version) for version, tensor in enumerate(kept, 1))
+    assert len(addresses) == 1
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_any_mix_of_pieces_and_deliveries(rig, seed):
     pick = random.Random(seed)
