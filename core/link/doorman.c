@@ -95,7 +95,7 @@ refit_status rf_doorman_open(rf_doorman **out, void *context, const rf_endpoint 
     memcpy(doorman->greeting.public_key, endpoint->key.public, RF_KEY_BYTES);
     if (doorman->bell < 0 || doorman->stop < 0 || !(doorman->guard = rf_key_open_guard(context)))
         return rf_fail_errno(error, "making a sender's descriptors");
-    doorman->listener = rf_tcp_listen(place);
+    doorman->listener = rf_tcp_listen(place, endpoint->leader.port);
     if (doorman->listener < 0 && errno == EADDRINUSE)
         return rf_fail(error, REFIT_INVALID,
                        "%s is in use, perhaps by another sender; close that first, or choose "

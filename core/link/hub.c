@@ -38,7 +38,7 @@ static refit_status open_tcp(rf_hub *hub, void *context, const rf_endpoint *endp
     messages.port = 0;
     rf_socket_suit_tcp(hub->router, endpoint);
     if (!rf_key_secure_server(&endpoint->key, hub->router) ||
-        (hub->messages.fd = rf_tcp_listen(&messages)) < 0)
+        (hub->messages.fd = rf_tcp_listen(&messages, endpoint->leader.port)) < 0)
         return rf_fail_errno(error, "listening at %s, which must be an address of this machine",
                              messages.host);
     uint64_t local_id = rf_random_id();

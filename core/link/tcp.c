@@ -89,7 +89,7 @@ static void set_option(int fd, int level, int option, int value)
     setsockopt(fd, level, option, &value, sizeof value);
 }
 
-int rf_tcp_listen(rf_contact *contact)
+static int bind_at(const rf_contact *contact, int *port)
 {
     address place = address_of(contact->host, contact->port);
     int fd = rf_private_socket(place.any.sa_family, SOCK_STREAM);
@@ -97,9 +97,23 @@ int rf_tcp_listen(rf_contact *contact)
         return fd;
     /* This passes over a dead sender's closing connections, but never over a live listener. */
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (bind(fd, &place.any, sizeof place) == 0 && listen(fd, SOMAXCONN) == 0 &&
-        getsockname(fd, &place.any, &(socklen_t){sizeof place}) == 0)
-        contact->port = ntohs(place.v4.sin_port);
+    if (bind(fd, &place.any, sizeof place) != 0 ||
+        getsockname(fd, &place.any, &(socklen_t){sizeof place}) != 0)
+        rf_private_close(&fd);
+    *port = ntohs(place.v4.sin_port);
+    return fd;
+}
+
+int rf_tcp_listen(rf_contact *contact, int reserved)
+{
+    int port = 0, fd = bind_at(contact, &port);
+    if (fd >= 0 && contact->port == 0 && port == reserved) {
+        int held = fd; /* so that the kernel picks another */
+        fd = bind_at(contact, &port);
+        rf_private_close(&held);
+    }
+    if (fd >= 0 && listen(fd, SOMAXCONN) == 0)
+        contact->port = port;
     else
         rf_private_close(&fd);
     return fd;

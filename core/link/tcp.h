@@ -16,8 +16,9 @@ refit_status rf_tcp_own_host(const rf_contact *peer, rf_contact *own, refit_erro
 /* The address that stands for every interface of the same family, with the same port. */
 rf_contact rf_tcp_any_host(const rf_contact *like);
 
-/* Both return -1 with errno set on failure. Listening at port 0 picks one, and sets it. */
-int rf_tcp_listen(rf_contact *contact);
+/* Both return -1 with errno set on failure. Listening at port 0 picks one, and sets it; it is
+ * never `reserved`, where rank 0 may have yet to listen. */
+int rf_tcp_listen(rf_contact *contact, int reserved);
 int rf_tcp_connect(const rf_contact *contact);
 
 /* Has the kernel break the connection when the other host has not answered for that long. */

@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import subprocess
+import sys
 import threading
 
 import librefit
@@ -214,3 +215,22 @@ def test_two_jobs_with_one_key_stay_apart(rig):
     update(*peers)
     assert holds(engines[0], 1)
     assert holds(engines[1], 2)
+
+
+OPEN_WITH_FEW_PORTS = """
+import fcntl, pathlib, socket, struct, librefit
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # SIOCSIFFLAGS: up
+pathlib.Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("40000 40005")
+for port in range(40000, 40006):
+    def sender(rank):
+        return librefit.Sender({}, f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
+    with sender(1), sender(0):
+        print(port)
+"""
+
+
+def test_no_rank_takes_the_endpoints_port_before_rank_0_does():
+    if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
+        pytest.skip("making a network namespace needs root")
+    command = ["unshare", "--net", sys.executable, "-c", OPEN_WITH_FEW_PORTS]
+    assert len(subprocess.check_output(command).split()) == 6
