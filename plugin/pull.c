@@ -110,7 +110,7 @@ static refit_status commit(rf_session *session, rf_weights *weights, bool alone,
     RF_TRY(rf_weights_commit(weights, session->offer.version, rf_session_leader(session)->ticket,
                              error));
 
-    rf_node_enter(node, REFIT_PHASE_COMMIT);
+    rf_node_enter(node, REFIT_PHASE_COMMIT); /* again, which adds its time so far */
     node->tally = session->schedule.tally;
     memcpy(node->tally.phase_seconds, node->phase_seconds, sizeof node->phase_seconds);
     rf_writer committed = start_message(session, RF_MSG_COMMITTED);

@@ -34,10 +34,11 @@ void rf_feed_rewind(rf_feed *feed, const rf_supply *supply);
 
 bool rf_feed_answers(rf_message_type type);
 
-/* These two fail only if the receiver cannot be told of its own failure, or if interrupted. */
+/* Fails only if the receiver cannot be told of its own failure, or if interrupted. */
 refit_status rf_feed_answer(rf_feed *feed, rf_supply *supply, rf_message_type type, rf_reader *body,
                             refit_error *error);
-/* Packs one bucket if a ring has a free slot and more to send, and says whether it did. */
+/* Packs one bucket if a ring has a free slot and more to send, and says whether it did. A
+ * failure with a receiver on this host ends the whole push. */
 refit_status rf_feed_pack(rf_feed *feed, rf_supply *supply, bool *packed, refit_error *error);
 
 /* For a gather or a stream, where other engines wait with this receiver. Clears `ready` if the

@@ -11,12 +11,19 @@
 static const uint64_t default_staging_bytes[RF_PROCESSORS] = {
     [RF_CPU] = UINT64_C(64) << 20, [RF_GPU] = UINT64_C(512) << 20};
 
-static uint64_t slot_bytes(const rf_supply *supply, const rf_lane_facts *lane,
-                           uint64_t stream_bytes, uint64_t shares)
+static uint64_t slot_bytes(const rf_outlet *outlet, const rf_supply *supply, uint64_t stream_bytes,
+                           uint64_t shares)
 {
+    const rf_lane_facts *lane = &rf_lanes[outlet->lane];
+    bool over_tcp = outlet->mirrored && lane->ring == RF_CPU;
     uint64_t staging =
         supply->bucket_bytes ? 2 * supply->bucket_bytes : default_staging_bytes[lane->ring];
-    uint64_t slot = RF_MIN(staging / shares / RF_RING_SLOTS, stream_bytes);
+    uint64_t copies = over_tcp ? 2 : 1; /* ZeroMQ's queue may hold as much as the ring */
+    uint64_t slot = RF_MIN(staging / shares / copies / RF_RING_SLOTS, stream_bytes);
+    if (outlet->mirrored)
+        slot = RF_MIN(slot, RF_MAX_MIRRORED_SLOT);
+    if (!supply->bucket_bytes && over_tcp)
+        slot = RF_MIN(slot, DEFAULT_TCP_SLOT_BYTES);
     uint64_t cores = (uint64_t)RF_MAX(rf_core_count() / supply->node.world_size, 1);
     if (!supply->bucket_bytes && lane->packer == RF_CPU)
         slot = RF_MIN(slot, DEFAULT_SLOT_BYTES_PER_CORE * cores);
@@ -34,15 +41,7 @@ refit_status rf_outlet_open(rf_outlet *outlet, const rf_supply *supply, rf_lane 
     outlet->lane = lane;
     outlet->mirrored = mirrored;
     outlet->home = facts->ring == RF_GPU ? hardware->gpu_name : REFIT_HOST;
-    if (mirrored) {
-        stream_bytes = RF_MIN(stream_bytes, RF_MAX_MIRRORED_SLOT);
-    }
-    if (mirrored && facts->ring == RF_CPU) {
-        shares *= 2; /* ZeroMQ's queue may hold as much again */
-        if (!supply->bucket_bytes)
-            stream_bytes = RF_MIN(stream_bytes, DEFAULT_TCP_SLOT_BYTES);
-    }
-    uint64_t bytes = RF_RING_SLOTS * slot_bytes(supply, facts, stream_bytes, shares);
+    uint64_t bytes = RF_RING_SLOTS * slot_bytes(outlet, supply, stream_bytes, shares);
     RF_TRY(rf_mapping_create(hardware->memories[facts->ring], bytes, &outlet->ring.mapping, error));
     rf_ledger_add(outlet->home, RF_TAG_STAGING, (int64_t)bytes);
     return rf_ring_attach(&outlet->ring, hardware, facts->packer, error);
